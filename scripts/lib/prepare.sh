@@ -11,5 +11,5 @@ cd "$root"
 need_wasm
 # Node does not run TypeScript from inside node_modules.
 rm -rf build/cli
-esbuild scripts/cli/main.ts --bundle --platform=node --format=esm --packages=external --log-level=warning \
+esbuild npm/cli/main.ts --bundle --platform=node --format=esm --packages=external --log-level=warning \
   --splitting --entry-names=weir --outdir=build/cli

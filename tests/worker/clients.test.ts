@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { test } from "node:test";
 import { promisify } from "node:util";
-import { bundle } from "../../scripts/local/workerd.ts";
+import { bundle } from "../../npm/local/workerd.ts";
 import { API_KEY, startWeir } from "./support/weir.ts";
 
 const config = `

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { scratch } from "../../scripts/lib/scratch.ts";
+import { scratch } from "../../npm/lib/scratch.ts";
 import { run, succeed, WEIR } from "./support/command.ts";
 import { startOrigin } from "./support/origin.ts";
 

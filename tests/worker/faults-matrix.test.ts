@@ -2,8 +2,8 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { LOCAL_SECRETS } from "../../scripts/local/bindings.ts";
-import { FAULTS } from "../../scripts/local/front/index.ts";
+import { LOCAL_SECRETS } from "../../npm/local/bindings.ts";
+import { FAULTS } from "../../npm/local/front/index.ts";
 import { COUNT_TIMEOUTS, failD1, ISOLATES, recover, startFaulty } from "./support/faults.ts";
 import { eventually } from "./support/weir.ts";
 

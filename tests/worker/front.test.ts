@@ -3,7 +3,7 @@ import { hash } from "node:crypto";
 import { after, beforeEach, test } from "node:test";
 import { Ratelimit } from "@upstash/ratelimit";
 import { Redis } from "@upstash/redis";
-import { Front } from "../../scripts/local/front/index.ts";
+import { Front } from "../../npm/local/front/index.ts";
 
 const FLAG = "#!lua flags=allow-key-locking\n";
 

@@ -3,8 +3,8 @@ import assert from "node:assert/strict";
 import { readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { before, test } from "node:test";
-import { packaged } from "../../scripts/lib/paths.ts";
-import { scratch } from "../../scripts/lib/scratch.ts";
+import { packaged } from "../../npm/lib/paths.ts";
+import { scratch } from "../../npm/lib/scratch.ts";
 import { run, startDev, succeed } from "./support/command.ts";
 import { tour } from "./support/tour.ts";
 

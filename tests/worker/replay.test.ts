@@ -2,9 +2,9 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { test } from "node:test";
 import { gzipSync } from "node:zlib";
-import { readAccessLog } from "../../scripts/lib/access-log.ts";
-import { packaged } from "../../scripts/lib/paths.ts";
-import { scratch } from "../../scripts/lib/scratch.ts";
+import { readAccessLog } from "../../npm/lib/access-log.ts";
+import { packaged } from "../../npm/lib/paths.ts";
+import { scratch } from "../../npm/lib/scratch.ts";
 import { run, succeed } from "./support/command.ts";
 import { startOrigin } from "./support/origin.ts";
 

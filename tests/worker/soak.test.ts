@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { soak } from "../../scripts/endurance/soak.ts";
+import { soak } from "../../bench/soak/soak.ts";
 
 test("a short soak breaks no promise", async () => {
   const { broken, checked, faults } = await soak({ seconds: 15, seed: 1, clients: 32 });

@@ -7,7 +7,7 @@ import { ADMIN_KEY, eventually, startWeir } from "./support/weir.ts";
 const config = `[limits.api]\nlimit = 30\nper = "1h"\n[queues.emails]`;
 
 const doctor = (weir) =>
-  promisify(execFile)(process.execPath, ["scripts/cli/main.ts", "doctor", weir.url()], {
+  promisify(execFile)(process.execPath, ["npm/cli/main.ts", "doctor", weir.url()], {
     env: { WEIR_ADMIN_KEY: ADMIN_KEY },
   }).catch((failure) => failure);
 

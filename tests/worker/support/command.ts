@@ -2,11 +2,11 @@
 import { type SpawnOptions, spawn } from "node:child_process";
 import { once } from "node:events";
 import type { TestContext } from "node:test";
-import { packaged } from "../../../scripts/lib/paths.ts";
+import { packaged } from "../../../npm/lib/paths.ts";
 import { eventually } from "./weir.ts";
 
 /** The checkout's `weir` command. */
-export const WEIR = [process.execPath, packaged("scripts/cli/main.ts")];
+export const WEIR = [process.execPath, packaged("npm/cli/main.ts")];
 
 export function start([program = "", ...args]: string[], options: SpawnOptions = {}) {
   const child = spawn(program, args, { ...options, stdio: ["ignore", "pipe", "pipe"] });

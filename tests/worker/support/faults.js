@@ -1,5 +1,5 @@
 // Wraps Weir with the faults that can only be made from inside an isolate. faults.ts drives it.
-import measureMemory from "../../../scripts/benchmark/wasm-memory.js";
+import measureMemory from "../../../bench/wasm-memory.js";
 import { withBatch } from "./d1.js";
 import { invocations } from "./plan-limits.js";
 

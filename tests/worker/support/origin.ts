@@ -1,5 +1,5 @@
 import type { IncomingHttpHeaders, OutgoingHttpHeaders, ServerResponse } from "node:http";
-import { type Listening, listen, readBody } from "../../../scripts/local/http.ts";
+import { type Listening, listen, readBody } from "../../../npm/local/http.ts";
 
 export interface OriginRequest {
   method: string;

@@ -1,9 +1,9 @@
 // The built Worker in several isolates, over a real Redis, one D1 and an origin that the test programs.
 import type { TestContext } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { LOCAL_SECRETS, localBindings } from "../../../scripts/local/bindings.ts";
-import { Front, type FrontOptions } from "../../../scripts/local/front/index.ts";
-import { bundleWeir, Workerd, type WorkerdOptions, type WorkerOptions } from "../../../scripts/local/workerd.ts";
+import { LOCAL_SECRETS, localBindings } from "../../../npm/local/bindings.ts";
+import { Front, type FrontOptions } from "../../../npm/local/front/index.ts";
+import { bundleWeir, Workerd, type WorkerdOptions, type WorkerOptions } from "../../../npm/local/workerd.ts";
 import { type Origin, type OriginHandler, startOrigin, withOrigin } from "./origin.ts";
 
 export const API_KEY = LOCAL_SECRETS.WEIR_API_KEY;

@@ -5,7 +5,7 @@ import type { Argument } from "../redis.ts";
 
 const FLAG = "allow-key-locking";
 
-const GUARD = readFileSync(packaged("scripts/local/front/declared-keys.lua"), "utf8")
+const GUARD = readFileSync(packaged("npm/local/front/declared-keys.lua"), "utf8")
   .replace(/^\s*--.*$/gm, "")
   .replace(/\s+/g, " ");
 

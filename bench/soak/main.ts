@@ -1,5 +1,5 @@
 import { parseArgs } from "node:util";
-import { exitWith, Failure, wholeNumber } from "../lib/failure.ts";
+import { exitWith, Failure, wholeNumber } from "../../npm/lib/failure.ts";
 import { soak } from "./soak.ts";
 
 const USAGE = `scripts/soak

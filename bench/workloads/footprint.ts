@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { packaged } from "../../lib/paths.ts";
+import { packaged } from "../../npm/lib/paths.ts";
 import { pagesOf } from "../inputs.ts";
 import { liveMegabytes, MEASURING_MEMORY, peakMegabytes, wasmMegabytes } from "../memory.ts";
 import type { Measurement } from "../workload.ts";

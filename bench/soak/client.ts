@@ -1,8 +1,8 @@
 // Requests to the isolates. `fetch` would spend more time on each than Weir does.
 import { Agent, type IncomingHttpHeaders, type OutgoingHttpHeaders, request } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
+import { readBody } from "../../npm/local/http.ts";
 import { ADMIN_KEY, type Weir } from "../../tests/worker/support/weir.ts";
-import { readBody } from "../local/http.ts";
 
 export interface Reply {
   /** 0 if the connection broke, so that the outcome is unknown. */

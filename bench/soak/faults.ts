@@ -1,7 +1,7 @@
 // One fault at a time, with calm between.
 import { setTimeout as sleep } from "node:timers/promises";
+import { FAULTS } from "../../npm/local/front/index.ts";
 import { failD1 } from "../../tests/worker/support/faults.ts";
-import { FAULTS } from "../local/front/index.ts";
 import type { Loss, Random, Run } from "./run.ts";
 
 interface Fault {

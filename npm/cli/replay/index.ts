@@ -110,7 +110,7 @@ export async function run(args: string[]): Promise<void> {
   intoTheFuture(visits);
 
   const redis = await Front.start();
-  const modules = await bundleWeir(text, "./scripts/cli/replay/worker/index.ts");
+  const modules = await bundleWeir(text, "./npm/cli/replay/worker/index.ts");
   const workerd = await Workerd.start({
     workers: [{ name: "weir", modules, bindings: localBindings(redis) }],
     onLog: ({ level, message }) => ["warn", "error"].includes(level) && console.error(message),

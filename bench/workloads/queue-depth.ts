@@ -1,4 +1,4 @@
-import type { Weir } from "../../../tests/worker/support/weir.ts";
+import type { Weir } from "../../tests/worker/support/weir.ts";
 import type { Measurement } from "../workload.ts";
 
 const BATCH = 1000;

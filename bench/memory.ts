@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Weir } from "../../tests/worker/support/weir.ts";
-import { inspect } from "../local/inspector.ts";
+import { inspect } from "../npm/local/inspector.ts";
+import type { Weir } from "../tests/worker/support/weir.ts";
 
 /** The options that a Weir must be started with. */
-export const MEASURING_MEMORY = { inspector: true, wrapper: "./scripts/benchmark/wasm-memory.js" };
+export const MEASURING_MEMORY = { inspector: true, wrapper: "./bench/wasm-memory.js" };
 
 export async function wasmMegabytes(weir: Weir): Promise<number> {
   return Number(await (await weir.fetch("/wasm-memory")).json()) / 2 ** 20;

@@ -1,12 +1,12 @@
 // One contender under one load, on a stack of its own.
 import { writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { startOrigin, withOrigin } from "../../tests/worker/support/origin.ts";
-import { localBindings } from "../local/bindings.ts";
-import { DOLLARS_PER_COMMAND } from "../local/front/database.ts";
-import { Front, type Usage } from "../local/front/index.ts";
-import { inspect } from "../local/inspector.ts";
-import { bundle, bundleWeir, type Module, Workerd } from "../local/workerd.ts";
+import { localBindings } from "../npm/local/bindings.ts";
+import { DOLLARS_PER_COMMAND } from "../npm/local/front/database.ts";
+import { Front, type Usage } from "../npm/local/front/index.ts";
+import { inspect } from "../npm/local/inspector.ts";
+import { bundle, bundleWeir, type Module, Workerd } from "../npm/local/workerd.ts";
+import { startOrigin, withOrigin } from "../tests/worker/support/origin.ts";
 import type { Cores } from "./cores.ts";
 import type { Load, LoadRequest } from "./workload.ts";
 import { wrk } from "./wrk.ts";
@@ -36,11 +36,11 @@ export interface RunOptions {
 const REQUEST_DOLLARS = 0.3;
 const CPU_DOLLARS = 0.02;
 
-const DIRECT_FETCH = "./scripts/benchmark/direct-fetch.ts";
+const DIRECT_FETCH = "./bench/direct-fetch.ts";
 const LONGEST_WARM_UP_SECONDS = 3;
 
 function bundleBaseline(name: string | undefined): Promise<Module[]> {
-  return bundle(`import "${DIRECT_FETCH}"; export { default } from "./scripts/benchmark/baselines/${name}.ts";`);
+  return bundle(`import "${DIRECT_FETCH}"; export { default } from "./bench/baselines/${name}.ts";`);
 }
 
 /** Work put off until after the response is part of the bill. */

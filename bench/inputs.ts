@@ -1,6 +1,6 @@
 // What several workloads, and their baselines, have in common.
 import { hash } from "node:crypto";
-import type { OriginHandler } from "../../tests/worker/support/origin.ts";
+import type { OriginHandler } from "../tests/worker/support/origin.ts";
 import type { Load } from "./workload.ts";
 
 /** Per minute. No workload reaches its limit, so every request is charged. */

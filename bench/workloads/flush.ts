@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { hash } from "node:crypto";
-import type { Weir } from "../../../tests/worker/support/weir.ts";
+import type { Weir } from "../../tests/worker/support/weir.ts";
 import { MEASURING_MEMORY, peakMegabytes } from "../memory.ts";
 import type { Figures, Measurement } from "../workload.ts";
 

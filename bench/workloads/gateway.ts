@@ -1,4 +1,4 @@
-import { readAccessLog } from "../../lib/access-log.ts";
+import { readAccessLog } from "../../npm/lib/access-log.ts";
 import { limitConfig, pagesOf, skewed } from "../inputs.ts";
 import type { Load } from "../workload.ts";
 

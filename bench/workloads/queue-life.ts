@@ -1,6 +1,6 @@
-import { localBindings } from "../../local/bindings.ts";
-import type { Front } from "../../local/front/index.ts";
-import { bundle, Workerd } from "../../local/workerd.ts";
+import { localBindings } from "../../npm/local/bindings.ts";
+import type { Front } from "../../npm/local/front/index.ts";
+import { bundle, Workerd } from "../../npm/local/workerd.ts";
 import type { Figures, Measurement } from "../workload.ts";
 
 /** Enqueues, claims and acknowledges `size` jobs. */
@@ -40,7 +40,7 @@ export default {
   title: "A job's whole life, one caller, beside @upstash/queue",
   async measure({ start, quick }) {
     const weir = await start({ config: "[queues.durable]\n[queues.light]\ndurable = false" });
-    const modules = await bundle(`export { default } from "./scripts/benchmark/baselines/queue.ts";`);
+    const modules = await bundle(`export { default } from "./bench/baselines/queue.ts";`);
     const baseline = await Workerd.start({ workers: [{ name: "sdk", modules, bindings: localBindings(weir.redis) }] });
     const rounds = quick ? 10 : 100;
     try {

@@ -1,8 +1,8 @@
 import { execFile } from "node:child_process";
 import { join } from "node:path";
 import { promisify } from "node:util";
-import { scratch } from "../lib/scratch.ts";
-import { LOCAL_SECRETS } from "../local/bindings.ts";
+import { scratch } from "../npm/lib/scratch.ts";
+import { LOCAL_SECRETS } from "../npm/local/bindings.ts";
 import type { LoadRequest } from "./workload.ts";
 
 /** Latencies are in microseconds. Errors include every status from 400 up. */

@@ -30,7 +30,7 @@ function post(id: string): string {
 }
 
 export function startDemo(): Promise<Listening> {
-  const asset = (name: string) => readFileSync(packaged("scripts/local/demo", name), "utf8");
+  const asset = (name: string) => readFileSync(packaged("npm/local/demo", name), "utf8");
   const [layout, script] = [asset("layout.html"), asset("page.js")];
   return listen((request, response) => {
     const send = (status: number, type: string, body: string) =>

@@ -1,6 +1,6 @@
 // What a file in workloads/ exports by default: a Load or a Measurement.
-import type { OriginHandler } from "../../tests/worker/support/origin.ts";
-import type { Weir, WeirOptions } from "../../tests/worker/support/weir.ts";
+import type { OriginHandler } from "../tests/worker/support/origin.ts";
+import type { Weir, WeirOptions } from "../tests/worker/support/weir.ts";
 
 /** `{n}` in any part stands for a number that never repeats. Calls under /_weir/ get the API key. */
 export interface LoadRequest {

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import type { ApiReply } from "../../../tests/worker/support/weir.ts";
+import type { ApiReply } from "../../tests/worker/support/weir.ts";
 import { pagesOf } from "../inputs.ts";
 import { figure } from "../report.ts";
 import type { Measurement } from "../workload.ts";

@@ -1,6 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
-import { Failure } from "../lib/failure.ts";
+import { Failure } from "../npm/lib/failure.ts";
 
 // The unit of /proc/PID/stat.
 const TICK_MICROSECONDS = 10_000;
