@@ -18,7 +18,7 @@ export interface WorkerOptions {
   modules: Module[];
   bindings?: Record<string, string>;
   /** Binding name to the name of another of these Workers, or to a network. */
-  services?: Record<string, string | { network: { allow: string[] } }>;
+  services?: Record<string, string | { name: string; entrypoint?: string } | { network: { allow: string[] } }>;
 }
 
 export interface WorkerdOptions {

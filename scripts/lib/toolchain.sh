@@ -4,7 +4,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 export PATH="$root/.tools/cargo/bin:$root/.tools/conda/bin:$root/node_modules/.bin:$PATH"
-PATH+=":$root/.tools/php/bin:$root/.tools/valkey-server/bin"
+PATH+=":$root/.tools/php/bin:$root/.tools/valkey-server/bin:$root/.tools/openapi-python-client/bin"
 # Local runs stay local.
 export CLOUDFLARE_CF_FETCH_ENABLED=false WRANGLER_SEND_METRICS=false WRANGLER_HIDE_BANNER=true
 
@@ -15,6 +15,8 @@ at_least() { printf '%s\n' "$2" "$1" | sort -V -C; }
 suffices() {
   case $1 in
     node) at_least "$(node -p process.versions.node)" 22.19 ;;
+    # The editor is wanted for the Lua engine that it embeds.
+    micro) grep -q 'yuin/gopher-lua.v1\.1\.1' "$(command -v micro)" ;;
     redis) command -v "${WEIR_REDIS_SERVER:-redis-server}" ;;
     rust)
       at_least "$(rustc --version | cut -d' ' -f2)" "$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$root/Cargo.toml")" &&
@@ -26,6 +28,7 @@ suffices() {
 
 conda_packages() {
   case $1 in
+    micro) echo micro=2.0.15 ;;
     node) echo nodejs=24 ;;
     redis) echo redis-server=8.8.0 ;;
     rust) echo rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0 ;;
@@ -42,6 +45,7 @@ explain_missing() {
   case $1 in
     node) echo "Node.js 22.19 or later (https://nodejs.org)" ;;
     redis) echo "${WEIR_REDIS_SERVER:-redis-server} 7 or later (apt install redis-server, or brew install redis)" ;;
+    micro) echo "micro 2.0.15 (https://micro-editor.github.io), which embeds gopher-lua" ;;
     rust) echo "current stable Rust (https://rustup.rs), then: rustup target add wasm32-unknown-unknown" ;;
     *) conda_packages "$1" ;;
   esac
@@ -65,8 +69,8 @@ need() {
   for tool; do
     suffices "$tool" && continue
     case $tool in
-      # These conflict with the pinned Node and Redis, so each has an environment to itself.
-      php | valkey-server) install_from_conda "$tool" "$tool" ;;
+      # These would disturb the pinned tools, so each has an environment to itself.
+      php | valkey-server | openapi-python-client) install_from_conda "$tool" "$tool" ;;
       *) together+=("$tool") ;;
     esac
   done

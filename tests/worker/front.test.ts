@@ -3,6 +3,7 @@ import { hash } from "node:crypto";
 import { after, beforeEach, test } from "node:test";
 import { Ratelimit } from "@upstash/ratelimit";
 import { Redis } from "@upstash/redis";
+import { scratch } from "../../npm/lib/scratch.ts";
 import { Front } from "../../npm/local/front/index.ts";
 
 const FLAG = "#!lua flags=allow-key-locking\n";
@@ -122,15 +123,15 @@ test("the bill has each script call, each command inside, and nothing free", asy
     await ask("/multi-exec", commands("INCR n", "INCR n"));
     await front.call("GET", "n");
   });
-  assert.deepEqual(usage, { trips: 2, commands: 6 });
+  assert.partialDeepStrictEqual(usage, { trips: 2, commands: 6 });
 });
 
 test("Upstash's own limiter works, at the cost that Upstash states", async () => {
   const redis = new Redis({ url: front.url, token: front.token });
   const limiter = new Ratelimit({ redis, limiter: Ratelimit.slidingWindow(2, "36500 d") });
   await limiter.limit("loads the script");
-  assert.deepEqual(await front.measure(() => limiter.limit("a")), { trips: 1, commands: 5 });
-  assert.deepEqual(await front.measure(() => limiter.limit("a")), { trips: 1, commands: 4 });
+  assert.partialDeepStrictEqual(await front.measure(() => limiter.limit("a")), { trips: 1, commands: 5 });
+  assert.partialDeepStrictEqual(await front.measure(() => limiter.limit("a")), { trips: 1, commands: 4 });
   assert.equal((await limiter.limit("a")).success, false);
 });
 
@@ -163,4 +164,136 @@ test("a full database still reads and deletes, and fails a script's write", asyn
   assert.deepEqual(await ask("/pipeline", commands("GET a", "DEL a")), [200, [{ result: "x" }, { result: 1 }]]);
   const script = `${FLAG}return redis.call("INCR", KEYS[1])`;
   assert.match(await refusal("/", ["EVAL", script, 1, "n"]), /^400 ERR DB capacity quota exceeded/);
+});
+
+async function startFront(t, options) {
+  const to = await Front.start({ keyLocking: true, ...options });
+  t.after(() => to.stop());
+  const run = async (script, ...words) =>
+    (await ask("/", ["EVAL", script, ...(words.length ? words : [0])], { to }))[1];
+  return { to, run };
+}
+
+for (const lua of ["c", "gopher"]) {
+  test(`${lua}: replies are converted as Redis converts them`, async (t) => {
+    const { to, run } = await startFront(t, { lua });
+    const values = 'return {1.9, -1.9, 2^53 - 1, true, false, "é\\r\\n", {}, {{"a"}}, {ok = "FINE"}, nil, "lost"}';
+    assert.deepEqual(await run(values), { result: [1, -1, 2 ** 53 - 1, 1, null, "é\r\n", [], [["a"]], "FINE"] });
+    assert.deepEqual(await run("return"), { result: null });
+    assert.deepEqual(await run('return redis.error_reply("MINE no")'), { error: "MINE no" });
+    const seen = `return {redis.call("SET", "a", 1893456000001).ok, redis.call("GET", "a"), redis.call("INCR", "a"),
+      tostring(redis.call("GET", "none")), redis.pcall("LPUSH", "a", 1).err:sub(1, 9), #ARGV}`;
+    assert.deepEqual(await run(seen), { result: ["OK", "1893456000001", 1893456000002, "false", "WRONGTYPE", 0] });
+    assert.equal((await run("return ARGV[1]", 0, "x".repeat(100_000))).result.length, 100_000);
+    assert.match((await run('redis.call("LPUSH", "a", 1)')).error, /^WRONGTYPE/);
+    assert.match((await run('redis.call("GET", {})')).error, /must be strings or integers/);
+    assert.match((await run("return missing")).error, /nonexistent global variable 'missing'/);
+    assert.match((await run("leak = 1")).error, /readonly table/);
+    assert.match((await run("return (")).error, /Error compiling/);
+    const inTransaction = [
+      ["SET", "n", 1],
+      ["EVAL", 'return redis.call("INCR", "n")', 0],
+    ];
+    assert.deepEqual(await ask("/multi-exec", inTransaction, { to }), [200, [{ result: "OK" }, { result: 2 }]]);
+  });
+
+  test(`${lua}: scripts are atomic, and billed alike`, async (t) => {
+    const { to, run } = await startFront(t, { lua });
+    const add = `${FLAG}redis.call("SET", KEYS[1], (redis.call("GET", KEYS[1]) or 0) + 1)`;
+    const usage = await to.measure(() => Promise.all(Array.from({ length: 50 }, () => run(add, 1, "n"))));
+    assert.equal(await to.call("GET", "n"), "50");
+    assert.equal(usage.commands, 150);
+  });
+
+  test(`${lua}: a stopped script keeps its earlier writes, and cannot write on`, async (t) => {
+    const { to, run } = await startFront(t, { lua });
+    const stubborn = 'pcall(error) for _ = 1, 3 do pcall(redis.call, "INCR", "n") end return "done"';
+    for (const after of [0, 1, 2, 3, 4]) {
+      await to.call("SET", "n", 0);
+      to.fail("stop-script", { after, times: 1 });
+      assert.deepEqual(
+        await run(stubborn),
+        after > 3 ? { result: "done" } : { error: "ERR script exceeded the time limit" },
+      );
+      assert.equal(await to.call("GET", "n"), String(Math.min(after, 3)));
+    }
+  });
+
+  test(`${lua}: a small Redis fills up, and takes writes again once there is room`, async (t) => {
+    const { to, run } = await startFront(t, { lua, maxRedisBytes: 2_000_000 });
+    const fill = 'for i = 1, 100 do redis.call("RPUSH", "list", string.rep("x", 50000)) end';
+    assert.match((await run(fill)).error, /^ERR DB capacity quota exceeded/);
+    const length = await to.call("LLEN", "list");
+    assert.ok(length > 20 && length <= 40, `${length} items`);
+    assert.deepEqual(await run('redis.call("DEL", "list") return redis.call("INCR", "n")'), { result: 1 });
+  });
+
+  test(`${lua}: a stopped Redis is unreachable, and returns with the data in its folder`, async (t) => {
+    const { to, run } = await startFront(t, { lua, dataDir: scratch(), token: "fixed" });
+    const add = 'return redis.call("INCR", "n")';
+    await run(add);
+    await to.stopRedis();
+    await assert.rejects(run(add), /fetch failed/);
+    await to.startRedis();
+    assert.match(await refusal("/", ["EVALSHA", hash("sha1", add), 0], { to }), /^400 NOSCRIPT/);
+    assert.deepEqual(await run(add), { result: 2 });
+    assert.equal((await to.usage()).commands, 5);
+    assert.equal(to.token, "fixed");
+  });
+}
+
+test("gopher-lua's differences from C Lua show", async (t) => {
+  const { run } = await startFront(t, { lua: "gopher" });
+  assert.deepEqual(await run('return select("#", string.match("a", "b"))'), { result: 0 });
+  assert.deepEqual(await run('return tostring(tonumber("inf"))'), { result: "nil" });
+  assert.deepEqual(await run('local a, b = "x", "y" a, b = b, a return a .. b'), { result: "yy" });
+  const counter = "local n = 1 local function add() n = n + 1 end pcall(error) add() return n";
+  assert.deepEqual(await run(counter), { result: 1 });
+  const withList = (length, use) => run(`local list = {} for i = 1, ${length} do list[i] = "k" end return ${use}`);
+  assert.deepEqual(await withList(5000, 'redis.call("RPUSH", "list", unpack(list))'), { result: 5000 });
+  assert.match((await withList(5200, "(unpack(list))")).error, /registry overflow/);
+  assert.deepEqual(await withList(2500, '#table.concat(list, ",")'), { result: 4999 });
+  assert.match((await withList(2600, 'table.concat(list, ",")')).error, /registry overflow/);
+  assert.deepEqual(await run('return #redis.call("LRANGE", "list", 0, -1)'), { result: 5000 });
+});
+
+test("gopher-lua reports each script call's time", async (t) => {
+  const { to, run } = await startFront(t, { lua: "gopher" });
+  const calls = [];
+  to.onScript = (call) => calls.push(call);
+  const source = "for _ = 1, 100000 do end";
+  await run(source);
+  assert.partialDeepStrictEqual(calls, [{ source, digest: hash("sha1", source) }]);
+  assert.ok(calls[0].luaMs > 0);
+});
+
+test("a subscription streams messages for one command, until Redis goes down", async () => {
+  const start = await front.usage();
+  const response = await send("/subscribe/a%2Fb");
+  assert.equal(response.headers.get("content-type"), "text/event-stream");
+  await front.call("PUBLISH", "a/b", "x,y");
+  await front.call("PUBLISH", "a/b", "z");
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let text = "";
+  while (!text.endsWith("z\n\n")) text += (await reader.read()).value;
+  assert.equal(text, "data: subscribe,a/b,1\n\ndata: message,a/b,x,y\n\ndata: message,a/b,z\n\n");
+  assert.deepEqual(await front.usage(start), { trips: 1, commands: 1, bytes: text.length });
+  front.fail("down");
+  await assert.rejects(reader.read());
+  await assert.rejects(send("/subscribe/a"));
+});
+
+test("the link counts bytes, adds latency, and shares its speed", async (t) => {
+  const { to } = await startFront(t, { latencyMs: 100 });
+  const elapsed = async (work) => {
+    const start = performance.now();
+    await work();
+    return performance.now() - start;
+  };
+  assert.ok((await elapsed(() => ask("/", ["PING"], { to }))) > 95);
+  assert.equal((await to.usage()).bytes, '["PING"]{"result":"PONG"}'.length);
+  to.latencyMs = 0;
+  to.bytesPerSecond = 1_000_000;
+  const upload = () => ask("/", ["SET", "a", "x".repeat(100_000)], { to });
+  assert.ok((await elapsed(() => Promise.all([upload(), upload()]))) > 190);
 });

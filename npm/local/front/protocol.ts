@@ -13,7 +13,7 @@ export class Refusal extends Error {
 }
 
 export interface Trip {
-  endpoint: "command" | "pipeline" | "multi-exec";
+  endpoint: "command" | "pipeline" | "multi-exec" | "subscribe";
   commands: Argument[][];
 }
 
@@ -60,6 +60,8 @@ function parsePathCommand(path: string, query: string, body: Buffer): Argument[]
 export function parseTrip(path: string, query: string, body: Buffer): Trip {
   try {
     if (path === "/") return { endpoint: "command", commands: [parseCommand(JSON.parse(body.toString()))] };
+    const channel = /^\/subscribe\/(.+)/i.exec(path)?.[1];
+    if (channel) return { endpoint: "subscribe", commands: [["SUBSCRIBE", decodeURIComponent(channel)]] };
     const endpoint = path.slice(1);
     if (endpoint !== "pipeline" && endpoint !== "multi-exec") {
       return { endpoint: "command", commands: [parsePathCommand(path, query, body)] };
