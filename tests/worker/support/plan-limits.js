@@ -20,6 +20,15 @@ globalThis.fetch = async (...request) => {
   return unlimitedFetch(...request);
 };
 
+// The Cache API's calls come out of the same allowance.
+for (const method of ["match", "put", "delete"]) {
+  const unlimited = Cache.prototype[method];
+  Cache.prototype[method] = async function (...call) {
+    spend("subrequests");
+    return unlimited.apply(this, call);
+  };
+}
+
 const limited = withBatch((run) => {
   spend("queries");
   return run();

@@ -3,7 +3,14 @@ import type { TestContext } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { LOCAL_SECRETS, localBindings } from "../../../npm/local/bindings.ts";
 import { Front, type FrontOptions } from "../../../npm/local/front/index.ts";
-import { bundleWeir, Workerd, type WorkerdOptions, type WorkerOptions } from "../../../npm/local/workerd.ts";
+import {
+  bundleShortLivedWeir,
+  bundleWeir,
+  type Module,
+  Workerd,
+  type WorkerdOptions,
+  type WorkerOptions,
+} from "../../../npm/local/workerd.ts";
 import { type Origin, type OriginHandler, startOrigin, withOrigin } from "./origin.ts";
 
 export const API_KEY = LOCAL_SECRETS.WEIR_API_KEY;
@@ -15,7 +22,15 @@ export interface WeirOptions {
   isolates?: number;
   /** Idle isolates for `replace`. */
   spares?: number;
+  /** Weir starts afresh, with nothing in memory, after this many requests or cron runs in an isolate. */
+  requestsPerIsolate?: number;
+  /** "none" gives the isolates a Cache API that stores nothing. By default they share one. */
+  cache?: WorkerdOptions["cache"];
+  /** The host that Weir sees in every URL, such as "localhost". By default each isolate has its own port. */
+  host?: string;
   origin?: OriginHandler;
+  /** Service bindings, such as `ORIGIN`, to the Workers in `workers`. */
+  services?: WorkerOptions["services"];
   /** Over the local ones; `undefined` unsets one. */
   bindings?: Record<string, string | undefined>;
   front?: FrontOptions;
@@ -28,6 +43,8 @@ export interface WeirOptions {
   /** More Workers in the same process. Weir's isolates are named weir-0, weir-1 and so on. */
   workers?: WorkerOptions[];
   inspector?: boolean;
+  /** Bundles some other build of Weir. */
+  bundle?: (config: string, ...wrappers: string[]) => Promise<Module[]>;
 }
 
 export interface FetchOptions extends RequestInit {
@@ -148,16 +165,32 @@ export class Weir {
     return this.#serving[isolate % this.#serving.length] ?? "";
   }
 
-  async #workerdOptions(): Promise<WorkerdOptions> {
-    const { config = "", wrapper, workers = [], inspector } = this.#options;
+  #modules(): Promise<Module[]> {
+    const { wrapper, host, requestsPerIsolate, bundle = bundleWeir } = this.#options;
     const { planLimits = "NODE_TEST_CONTEXT" in process.env } = this.#options;
-    const wrappers = [wrapper, planLimits && "./tests/worker/support/plan-limits.js"].filter((path) => !!path);
-    const modules = await bundleWeir(withOrigin(config, this.origin), ...(wrappers as string[]));
-    const wanted = Object.entries({ ...localBindings(this.redis, this.cacheRedis), ...this.#options.bindings });
+    const config = withOrigin(this.#options.config ?? "", this.origin);
+    const wrappers = [
+      wrapper,
+      host && "./tests/worker/support/one-host.js",
+      planLimits && "./tests/worker/support/plan-limits.js",
+    ].filter((path): path is string => !!path);
+    if (requestsPerIsolate) return bundleShortLivedWeir(config, requestsPerIsolate, ...wrappers);
+    return bundle(config, ...wrappers);
+  }
+
+  async #workerdOptions(): Promise<WorkerdOptions> {
+    const { workers = [], services, inspector, cache, host } = this.#options;
+    const modules = await this.#modules();
+    const wanted = Object.entries({
+      ...localBindings(this.redis, this.cacheRedis),
+      TEST_HOST: host,
+      ...this.#options.bindings,
+    });
     const bindings = Object.fromEntries(wanted.filter((entry): entry is [string, string] => entry[1] !== undefined));
     return {
-      workers: [...this.#names.map((name) => ({ name, modules, bindings })), ...workers],
+      workers: [...this.#names.map((name) => ({ name, modules, bindings, services })), ...workers],
       inspector,
+      cache,
       onLog: ({ message }) => {
         if (process.env.WEIR_TEST_LOGS) console.error(message);
         if (message.startsWith("Past the plan's limit")) this.#overruns.add(message);
