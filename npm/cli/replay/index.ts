@@ -1,65 +1,46 @@
 import { parseArgs } from "node:util";
-import { readAccessLog, type Visit } from "../../lib/access-log.ts";
+import { readAccessLog } from "../../lib/access-log.ts";
 import { parseConfig, readConfig } from "../../lib/config.ts";
 import { Failure, wholeNumber } from "../../lib/failure.ts";
-import { LOCAL_SECRETS, localBindings } from "../../local/bindings.ts";
+import { count, Progress } from "../../lib/progress.ts";
 import { DOLLARS_PER_COMMAND } from "../../local/front/database.ts";
-import { Front } from "../../local/front/index.ts";
-import { bundleWeir, Workerd } from "../../local/workerd.ts";
+import { bundleWeir, type Workerd } from "../../local/workerd.ts";
+import { estimateMonth } from "./month.ts";
+import { MINUTE_MS, replay, type Use } from "./play.ts";
 import { describe, type Report, type Score } from "./report.ts";
-import type { Tally } from "./worker/index.ts";
+import { futureShift, Simulation } from "./simulation.ts";
 
-const BATCH = 1000;
+const IDLE_RUNS = 60;
+const MOST_FINAL_RUNS = 1000;
 
-// The calendar repeats every 28 years.
-const CYCLE_MS = 10_227 * 86_400_000;
-
-/** Redis keeps real time, and would at once expire a key whose deadline is in the log's past. */
-function intoTheFuture(visits: Visit[]): void {
-  const cycles = Math.max(0, Math.ceil((Date.now() - (visits[0]?.time ?? 0)) / CYCLE_MS));
-  for (const visit of visits) visit.time += cycles * CYCLE_MS;
+interface Job {
+  name: string;
+  status: string;
+  result?: { backlog?: number };
 }
 
-async function call<T>(workerd: Workerd, method: string, path: string, body?: unknown): Promise<T> {
-  const response = await fetch(workerd.url("weir") + path, {
-    method,
-    headers: { authorization: `Bearer ${LOCAL_SECRETS.WEIR_ADMIN_KEY}` },
-    body: JSON.stringify(body),
-  });
-  if (!response.ok) throw new Failure(`${method} ${path} answered ${response.status}: ${await response.text()}`);
-  return response.json();
+/** Runs cron until no counts wait, and every job that a run had no subrequests for has had its turn. */
+async function finishCron(simulation: Simulation): Promise<void> {
+  const done = new Set<string>();
+  for (let run = 0; run < MOST_FINAL_RUNS; run++) {
+    const jobs: Job[] = JSON.parse(await simulation.api("POST", "/cron")).jobs;
+    if (jobs.some(({ result }) => result?.backlog)) continue;
+    for (const { name, status } of jobs) if (status !== "deferred") done.add(name);
+    if (jobs.every(({ name }) => done.has(name))) return;
+  }
+  throw new Failure(`cron still had work after ${MOST_FINAL_RUNS} runs`);
 }
 
-/** A run that is out of subrequests defers some jobs, and the next does those first. */
-async function runCron(workerd: Workerd): Promise<void> {
-  const once = async () => {
-    const { jobs } = await call<{ jobs: { name: string; status: string }[] }>(workerd, "POST", "/_weir/v1/cron");
-    return jobs.filter(({ status }) => status === "deferred").map(({ name }) => name);
+/** The mean of an hour's runs, so that hourly jobs are in it. */
+async function measureIdleRun(simulation: Simulation): Promise<Use> {
+  const run = (minute: number) => ({ call: "cron" as const, time: simulation.now + (minute + 1) * MINUTE_MS });
+  const hour = await simulation.play(Array.from({ length: IDLE_RUNS }, (_, minute) => run(minute)));
+  return {
+    commands: hour.commands / IDLE_RUNS,
+    bytes: hour.bytes / IDLE_RUNS,
+    rowsRead: hour.rowsRead / IDLE_RUNS,
+    rowsWritten: hour.rowsWritten / IDLE_RUNS,
   };
-  let waiting = await once();
-  for (let runs = waiting.length; runs > 0 && waiting.length > 0; runs--) {
-    waiting = (await once()).filter((name) => waiting.includes(name));
-  }
-}
-
-function showProgress(done: number, total: number): void {
-  const line = `Replayed ${done} of ${total} requests`;
-  if (process.stderr.isTTY) process.stderr.write(`\r${line}${done === total ? "\n" : ""}`);
-  else if (done === total || done % (BATCH * Math.ceil(total / BATCH / 10)) === 0) console.error(line);
-}
-
-async function play(workerd: Workerd, redis: Front, visits: Visit[]): Promise<Tally & { commands: number }> {
-  const total: Record<string, number> = {};
-  for (let start = 0; start < visits.length; start += BATCH) {
-    showProgress(start, visits.length);
-    const before = await redis.usage();
-    const tally = await call<Tally>(workerd, "POST", "/visits", visits.slice(start, start + BATCH));
-    const { commands } = await redis.usage(before);
-    for (const [name, count] of Object.entries({ ...tally, commands })) total[name] = (total[name] ?? 0) + count;
-    await runCron(workerd);
-  }
-  showProgress(visits.length, visits.length);
-  return total as unknown as Tally & { commands: number };
 }
 
 /** counter_totals writes a control character as U+0001 and a letter. */
@@ -83,55 +64,65 @@ async function readCounters(workerd: Workerd, names: string[], top: number): Pro
   return counters;
 }
 
-async function readRankings(workerd: Workerd, names: string[], top: number): Promise<Report["rankings"]> {
+async function readRankings(simulation: Simulation, names: string[], top: number): Promise<Report["rankings"]> {
   const rankings: Report["rankings"] = {};
   for (const name of names) {
-    rankings[name] = (await call<{ items: Score[] }>(workerd, "GET", `/_weir/v1/rankings/${name}`)).items.slice(0, top);
+    rankings[name] = JSON.parse(await simulation.api("GET", `/rankings/${name}`)).items.slice(0, top);
   }
   return rankings;
 }
 
-export async function run(args: string[]): Promise<void> {
+function parseOptions(args: string[]) {
   const { values, positionals } = parseArgs({
     args,
     allowPositionals: true,
+    allowNegative: true,
     options: {
       config: { type: "string", default: "weir.toml" },
       top: { type: "string", default: "10" },
+      "per-isolate": { type: "string", default: "6" },
+      host: { type: "string" },
+      forwarded: { type: "boolean", default: true },
       json: { type: "boolean" },
     },
   });
   if (positionals.length === 0) throw new Failure("name an access log: weir replay access.log");
-  const top = wholeNumber("top", values.top, 1, 10_000);
-  const text = await readConfig(values.config);
-  const config = parseConfig(text);
-  const { visits, skipped, examples } = await readAccessLog(positionals);
-  const [from, to] = [visits[0], visits.at(-1)].map((visit) => new Date(visit?.time ?? 0).toISOString());
-  intoTheFuture(visits);
+  return {
+    ...values,
+    paths: positionals,
+    top: wholeNumber("top", values.top, 1, 10_000),
+    requestsPerIsolate: wholeNumber("per-isolate", values["per-isolate"], 1, 10_000_000),
+  };
+}
 
-  const redis = await Front.start();
-  const modules = await bundleWeir(text, "./npm/cli/replay/worker/index.ts");
-  const workerd = await Workerd.start({
-    workers: [{ name: "weir", modules, bindings: localBindings(redis) }],
-    onLog: ({ level, message }) => ["warn", "error"].includes(level) && console.error(message),
-  });
-  try {
-    await workerd.migrate();
-    const tally = await play(workerd, redis, visits);
-    const report: Report = {
+export async function run(args: string[]): Promise<void> {
+  const options = parseOptions(args);
+  const text = await readConfig(options.config);
+  const config = parseConfig(text);
+  const { visits, skipped, examples, notes } = await readAccessLog(options.paths, options);
+  const [first, last] = [visits[0]?.time ?? 0, visits.at(-1)?.time ?? 0];
+
+  const modules = await bundleWeir(text);
+  const report = await Simulation.run({ modules, start: first + futureShift(first) }, async (simulation) => {
+    const [progress, began] = [new Progress(), performance.now()];
+    const onProgress = (done: number) => progress.show(`Replayed ${count(done)} of ${count(visits.length)} requests`);
+    const tally = await replay(simulation, visits, { ...options, onProgress });
+    const perSecond = Math.round((1000 * visits.length) / (performance.now() - began));
+    progress.end(`Replayed ${count(visits.length)} requests, at ${count(perSecond)} a second`);
+    await finishCron(simulation);
+    return {
       requests: visits.length,
-      from,
-      to,
+      from: new Date(first).toISOString(),
+      to: new Date(last).toISOString(),
       ...tally,
       dollars: tally.commands * DOLLARS_PER_COMMAND,
-      counters: await readCounters(workerd, Object.keys(config.counters ?? {}), top),
-      rankings: await readRankings(workerd, Object.keys(config.rankings ?? {}), top),
+      counters: await readCounters(simulation.workerd, Object.keys(config.counters ?? {}), options.top),
+      rankings: await readRankings(simulation, Object.keys(config.rankings ?? {}), options.top),
+      month: estimateMonth(tally, await measureIdleRun(simulation), visits.length, last - first),
+      notes,
       skipped,
       skippedLines: examples,
-    };
-    console.log(values.json ? JSON.stringify(report, null, 2) : describe(report));
-  } finally {
-    await workerd.stop();
-    await redis.stop();
-  }
+    } satisfies Report;
+  });
+  console.log(options.json ? JSON.stringify(report, null, 2) : describe(report));
 }

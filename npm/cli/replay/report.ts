@@ -1,4 +1,6 @@
-import type { Tally } from "./worker/index.ts";
+import { count } from "../../lib/progress.ts";
+import { ALLOWANCES, DAYS_IN_MONTH, type Month, type Plan, type Resource } from "./month.ts";
+import type { Tally } from "./play.ts";
 
 export interface Score {
   key: string;
@@ -7,21 +9,21 @@ export interface Score {
 
 export interface Report extends Tally {
   requests: number;
-  from: string | undefined;
-  to: string | undefined;
-  commands: number;
+  from: string;
+  to: string;
   dollars: number;
   counters: Record<string, { total: number; top: Score[] }>;
   rankings: Record<string, Score[]>;
+  month: Month;
+  notes: string[];
   skipped: number;
   skippedLines: string[];
 }
 
-const count = (value: number) => value.toLocaleString("en");
 const percent = (part: number, whole: number) => `${((100 * part) / whole).toFixed(1)}%`;
 
 function row(label: string, value: string, remark = ""): string {
-  return `${label.padEnd(16)}${value.padStart(10)}  ${remark}`.trimEnd();
+  return `${label.padEnd(20)}${value.padStart(14)}  ${remark}`.trimEnd();
 }
 
 /** A key comes from a visitor's URL, and must not be able to drive the terminal. */
@@ -47,8 +49,36 @@ function summary(report: Report): string[] {
         )
       : row("Hit ratio", "none", "no request met a cached route"),
     share("Origin requests", report.originRequests),
-    row("Redis commands", count(commands), `${(commands / requests).toFixed(2)} a request, without cron's`),
+    row("Redis commands", count(commands), `${(commands / requests).toFixed(2)} a request, with cron's`),
     row("Redis cost", `$${dollars.toFixed(4)}`, `$${((dollars / requests) * 1e6).toFixed(2)} per million requests`),
+  ];
+}
+
+function allowanceRow({ use, shareOfFree }: Month, name: Resource): string {
+  const { label, free, per } = ALLOWANCES[name];
+  return row(label, count(use[name]), `${percent(shareOfFree[name], 1)} of the free ${count(free)} a ${per}`);
+}
+
+function firstToRunOut({ runsOutFirst, shareOfFree }: Month): string {
+  const { label, per } = ALLOWANCES[runsOutFirst];
+  const share = shareOfFree[runsOutFirst];
+  if (share <= 1) return `${label} would run out first. This traffic uses ${percent(share, 1)} of that allowance.`;
+  const hours = (24 * (per === "day" ? 1 : DAYS_IN_MONTH)) / share;
+  const when = hours < 48 ? `${hours.toFixed(1)} hours` : `${(hours / 24).toFixed(1)} days`;
+  return `On the free plans, ${label} run out first, ${when} into each ${per}.`;
+}
+
+function estimate(month: Month): string[] {
+  const plan = (vendor: string, { name, dollars }: Plan) => row(vendor, `$${dollars.toFixed(2)}`, name);
+  return [
+    "A month of this traffic, with cron every minute",
+    ...(Object.keys(ALLOWANCES) as Resource[]).map((name) => allowanceRow(month, name)),
+    plan("Upstash plan", month.upstash),
+    plan("Cloudflare plan", month.cloudflare),
+    firstToRunOut(month),
+    ...(month.loggedDays < 0.9
+      ? ["The log covers less than a day, so the estimate misses quieter or busier hours."]
+      : []),
   ];
 }
 
@@ -66,7 +96,8 @@ export function describe(report: Report): string {
       ...scores(top),
     ]),
     ...Object.entries(report.rankings).map(([name, items]) => [`Ranking "${name}" at the log's end`, ...scores(items)]),
-    skips(report),
+    [...report.notes, ...skips(report)],
+    estimate(report.month),
   ]
     .map((section) => section.join("\n"))
     .join("\n\n");

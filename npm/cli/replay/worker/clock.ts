@@ -1,4 +1,4 @@
-// Puts the isolate on the log's clock, so that a day's limits and lifetimes pass in seconds.
+// Puts the isolate on a simulated clock, so that a day's limits and lifetimes pass in seconds.
 // Time stands still while real I/O is under way, so a slow machine changes no result.
 
 const realSetTimeout = globalThis.setTimeout.bind(globalThis);
@@ -16,15 +16,16 @@ Object.assign(globalThis, {
   clearTimeout: (id: number) => timers.delete(id),
 });
 
-/** Holds the clock until this I/O is done. */
-export function holdFor<T>(io: Promise<T>): Promise<T> {
+/** Stops the clock until this I/O is done. */
+export function stopClockFor<T>(io: Promise<T>): Promise<T> {
   const release = () => inFlight.delete(io);
   inFlight.add(io);
   io.then(release, release);
   return io;
 }
 
-async function quiet(): Promise<void> {
+/** Waits until nothing more can happen unless time passes. */
+async function idle(): Promise<void> {
   do {
     await Promise.allSettled(inFlight);
     await new Promise((resolve) => realSetTimeout(resolve, 0));
@@ -41,13 +42,13 @@ function fireNext(latest: number): boolean {
   return true;
 }
 
-/** Takes back the time that passed while the last batch's background work was finished. */
+/** Sets the clock, which may take back the time that the last batch's background work needed. */
 export function resumeAt(time: number): void {
   now = time;
 }
 
 export async function advanceTo(time: number): Promise<void> {
-  do await quiet();
+  do await idle();
   while (fireNext(time));
   now = Math.max(now, time);
 }
@@ -55,6 +56,6 @@ export async function advanceTo(time: number): Promise<void> {
 /** Lets as much time pass as the work waits for. */
 export async function finish<T>(work: Promise<T>): Promise<T> {
   const done = Promise.allSettled([work]).then(() => true);
-  while (!(await Promise.race([done, quiet()]))) fireNext(Number.POSITIVE_INFINITY);
+  while (!(await Promise.race([done, idle()]))) fireNext(Number.POSITIVE_INFINITY);
   return work;
 }

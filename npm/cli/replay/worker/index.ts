@@ -1,124 +1,123 @@
-// Wraps Weir inside workerd and plays both the visitors and the origin, so a replay sends nothing off the machine.
-import type { Visit } from "../../../lib/access-log.ts";
-import { advanceTo, finish, holdFor, resumeAt } from "./clock.ts";
-
-export interface Tally {
-  allowed: number;
-  refused: number;
-  degraded: number;
-  failed: number;
-  cacheLookups: number;
-  cacheHits: number;
-  originRequests: number;
-}
+// Runs inside workerd and plays the visitors, the origin and the cron trigger, so nothing leaves the machine.
+// It knows the Worker under test only by its two handlers.
+import { simulateCacheApi } from "./cache-api.ts";
+import { advanceTo, finish, resumeAt, stopClockFor } from "./clock.ts";
+import { answerAsOrigin, conditionsFor, ORIGIN_MARK } from "./origin.ts";
+import type { Batch, BatchResult, Call, Meter, Outcome, Step } from "./protocol.ts";
 
 interface Env {
   UPSTASH_REDIS_REST_URL: string;
   DB: { prepare(sql: string): object };
+  LOOPBACK: { fetch: typeof fetch };
 }
 
 interface Handlers {
   fetch(request: Request, env: Env, context: object): Promise<Response>;
+  scheduled?(event: object, env: Env, context: object): Promise<void>;
 }
 
-const STATUS = "x-replay-status";
-const ETAG = '"replay"';
+/** The batch being played. */
+let playing: { batch: Batch; meter: Meter; step?: Step };
 
-let originRequests = 0;
-let connected = false;
-
-function answerAsOrigin({ headers }: Request): Response {
-  originRequests += 1;
-  const logged = Number(headers.get(STATUS) ?? 200);
-  // A cache may ask for the whole page where the visitor asked for less.
-  const whole = (logged === 304 && !headers.has("if-none-match")) || (logged === 206 && !headers.has("range"));
-  const status = whole ? 200 : logged;
-  return new Response([204, 205, 304].includes(status) ? null : "x", {
-    status,
-    headers: {
-      [STATUS]: String(status),
-      etag: ETAG,
-      "content-type": "text/html",
-      ...(status === 206 && { "content-range": "bytes 0-0/2" }),
-    },
-  });
+/** A subscription never ends, so only its first event, the confirmation, is waited for. */
+async function withFirstEvent(response: Response): Promise<Response> {
+  const { readable, writable } = new TransformStream();
+  const [reader, writer] = [response.body?.getReader(), writable.getWriter()];
+  writer.write((await reader?.read())?.value).catch(() => {});
+  reader?.releaseLock();
+  writer.releaseLock();
+  response.body?.pipeTo(writable).catch(() => {});
+  return new Response(readable, response);
 }
 
-function holdForCalls(object: object, methods: string[]): void {
+function interceptFetch(env: Env): void {
+  const askRedis = async (input: RequestInfo | URL, init?: RequestInit) => {
+    const response = await env.LOOPBACK.fetch(input, init);
+    if (response.headers.get("content-type")?.startsWith("text/event-stream")) return withFirstEvent(response);
+    return new Response(await response.arrayBuffer(), response);
+  };
+  globalThis.fetch = async (input, init) => {
+    const { batch, meter, step } = playing;
+    if (new URL(input instanceof Request ? input.url : input).origin === env.UPSTASH_REDIS_REST_URL) {
+      const response = await stopClockFor(askRedis(input, init));
+      if (batch.redisDelayMs > 0) await new Promise((resolve) => setTimeout(resolve, batch.redisDelayMs));
+      return response;
+    }
+    meter.originRequests += 1;
+    return answerAsOrigin(new Request(input, init), step?.originStatus ?? 200, batch.pages);
+  };
+}
+
+function meterQueries(object: object, methods: string[]): void {
   const prototype = Object.getPrototypeOf(object);
   for (const name of methods) {
     const method = prototype[name];
-    prototype[name] = function (...args: unknown[]) {
-      return holdFor(method.apply(this, args));
+    prototype[name] = async function (...args: unknown[]) {
+      const reply = await stopClockFor<{ meta?: { rows_read: number; rows_written: number } }>(
+        method.apply(this, args),
+      );
+      for (const result of [reply].flat()) {
+        playing.meter.rowsRead += result?.meta?.rows_read ?? 0;
+        playing.meter.rowsWritten += result?.meta?.rows_written ?? 0;
+      }
+      return reply;
     };
   }
 }
 
-function connect(env: Env): void {
-  const realFetch = globalThis.fetch.bind(globalThis);
-  const askRedis = async (request: Request) => {
-    const response = await realFetch(request);
-    return new Response(await response.arrayBuffer(), response);
+async function request(isolate: Handlers, call: Call, step: Step, env: Env, context: object): Promise<Outcome> {
+  const headers = { ...call.headers, ...conditionsFor(step.originStatus ?? 200) };
+  const response = await isolate.fetch(new Request(call.url, { ...call, headers }), env, context);
+  const body = await response.text();
+  return {
+    status: response.status,
+    fromOrigin: response.headers.has(ORIGIN_MARK),
+    cacheStatus: response.headers.get("cache-status") ?? undefined,
+    degraded: response.headers.has("weir-degraded"),
+    body: step.wantsBody ? body : undefined,
   };
-  globalThis.fetch = async (input, init) => {
-    const request = new Request(input, init);
-    const toRedis = new URL(request.url).origin === env.UPSTASH_REDIS_REST_URL;
-    return toRedis ? holdFor(askRedis(request)) : answerAsOrigin(request);
-  };
-  holdForCalls(env.DB, ["batch"]);
-  holdForCalls(env.DB.prepare("SELECT 1"), ["all", "run", "first", "raw"]);
-  connected = true;
 }
 
-function asRequest({ method, target, ip, agent, status }: Visit): Request {
-  return new Request(`https://replay.example${target}`, {
-    method,
-    headers: {
-      [STATUS]: String(status),
-      "cf-connecting-ip": ip,
-      ...(agent && { "user-agent": agent }),
-      ...(status === 304 && { "if-none-match": ETAG }),
-      ...(status === 206 && { range: "bytes=0-0" }),
+async function cron(isolate: Handlers, env: Env, context: object): Promise<Outcome> {
+  try {
+    await isolate.scheduled?.({ cron: "* * * * *", scheduledTime: Date.now() }, env, context);
+    return { status: 200 };
+  } catch (error) {
+    return { status: 500, body: String(error) };
+  }
+}
+
+/** A Worker that takes a Batch and answers with its BatchResult. */
+export function player(startIsolate: () => Handlers): Handlers {
+  let isolate: Handlers | undefined;
+  simulateCacheApi();
+  return {
+    async fetch(incoming, env) {
+      if (!playing) {
+        interceptFetch(env);
+        meterQueries(env.DB, ["batch"]);
+        meterQueries(env.DB.prepare("SELECT 1"), ["all", "run", "first", "raw"]);
+      }
+      playing = { batch: await incoming.json(), meter: { originRequests: 0, rowsRead: 0, rowsWritten: 0 } };
+      const background: Promise<unknown>[] = [];
+      const context = { waitUntil: (work: Promise<unknown>) => background.push(work), passThroughOnException() {} };
+      const outcomes: Outcome[] = [];
+
+      resumeAt(playing.batch.start);
+      for (const step of playing.batch.steps) {
+        await advanceTo(step.time ?? Date.now());
+        playing.step = step;
+        if (step.call === "cron") {
+          outcomes.push(await finish(cron(startIsolate(), env, context)));
+          continue;
+        }
+        if (!isolate || step.freshIsolate) isolate = startIsolate();
+        outcomes.push(await finish(request(isolate, step.call, step, env, context)));
+      }
+      const end = Date.now();
+      // Work cannot outlive the real request that it runs in.
+      while (background.length > 0) await finish(Promise.allSettled(background.splice(0)));
+      return Response.json({ ...playing.meter, outcomes, end } satisfies BatchResult);
     },
-  });
+  };
 }
-
-function record(tally: Tally, { status, headers }: Response): void {
-  const own = !headers.has(STATUS);
-  if (own && (status === 429 || status === 403)) tally.refused += 1;
-  else if (own && status >= 500) tally.failed += 1;
-  else tally.allowed += 1;
-  if (headers.has("weir-degraded")) tally.degraded += 1;
-  const cache = headers.get("cache-status");
-  if (cache) tally.cacheLookups += 1;
-  if (cache && /;\s*hit\b/.test(cache)) tally.cacheHits += 1;
-}
-
-/** POST /visits plays a list of visits and answers with their tally. Anything else goes to Weir as it is. */
-export default (weir: Handlers): Handlers => ({
-  async fetch(request, env) {
-    if (!connected) connect(env);
-    const background: Promise<unknown>[] = [];
-    const context = { waitUntil: (work: Promise<unknown>) => background.push(work), passThroughOnException() {} };
-    const serve = async (request: Request) => {
-      const response = await weir.fetch(request, env, context);
-      return new Response(response.body && (await response.arrayBuffer()), response);
-    };
-    // Work cannot outlive the request that it runs in.
-    const drain = async () => {
-      while (background.length > 0) await finish(Promise.all(background.splice(0)));
-    };
-
-    if (new URL(request.url).pathname !== "/visits") return finish(serve(request)).finally(drain);
-    const tally = { allowed: 0, refused: 0, degraded: 0, failed: 0, cacheLookups: 0, cacheHits: 0, originRequests: 0 };
-    originRequests = 0;
-    const visits: Visit[] = await request.json();
-    resumeAt(visits[0]?.time ?? 0);
-    for (const visit of visits) {
-      await advanceTo(visit.time);
-      record(tally, await finish(serve(asRequest(visit))));
-    }
-    await drain();
-    return Response.json({ ...tally, originRequests });
-  },
-});
