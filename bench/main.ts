@@ -9,14 +9,16 @@ import { Cores } from "./cores.ts";
 import { plot } from "./plot.ts";
 import { combine, figure, type LoadResult, type MeasurementResult, tables } from "./report.ts";
 import { type Contender, runLoad, type Sample } from "./run.ts";
-import type { Figures, Load, Measurement } from "./workload.ts";
+import type { Figures, Load, Measurement, Study, Table } from "./workload.ts";
 
 const USAGE = `scripts/bench [WORKLOAD...]   a name, or the start of several; by default all
   --list          name the workloads
   --seconds N     length of each run (5)
   --rounds N      runs of each contender, in turn; the median is reported (3)
   --quick         one round of one second, and small sizes
-  --log FILE      take the gateway's paths and clients from an access log
+  --log FILE      take paths and clients from an access log, for scattered and gateway
+  --seed N        which made-up log scattered uses without --log (1)
+  --rows A,B      run only these rows of scattered
   --no-baseline   run Weir alone
   --profile       save CPU profiles, which slows the runs
   --out FOLDER    where the results, the plot and the profiles go (target/bench)`;
@@ -32,6 +34,8 @@ function parseOptions() {
       rounds: { type: "string" },
       quick: { type: "boolean", default: false },
       log: { type: "string" },
+      seed: { type: "string", default: "1" },
+      rows: { type: "string" },
       baseline: { type: "boolean", default: true },
       profile: { type: "boolean" },
       out: { type: "string", default: packaged("target/bench") },
@@ -39,13 +43,15 @@ function parseOptions() {
   });
   const seconds = wholeNumber("seconds", values.seconds ?? (values.quick ? "1" : "5"), 1, 600);
   const rounds = wholeNumber("rounds", values.rounds ?? (values.quick ? "1" : "3"), 1, 50);
-  return { ...values, seconds, rounds, wanted: positionals };
+  const seed = wholeNumber("seed", values.seed, 0, 1e9);
+  return { ...values, seconds, rounds, seed, rows: values.rows?.split(","), wanted: positionals };
 }
 
 type Options = ReturnType<typeof parseOptions>;
 
 function chooseWorkloads(wanted: string[]): string[] {
-  const all = readdirSync(join(import.meta.dirname, "workloads")).map((file) => basename(file, ".ts"));
+  const files = readdirSync(join(import.meta.dirname, "workloads"));
+  const all = [...new Set(["scattered", ...files.map((file) => basename(file, ".ts"))])];
   const chosen = wanted.flatMap((word) => {
     const names = all.includes(word) ? [word] : all.filter((name) => name.startsWith(word));
     if (names.length === 0) throw new Failure(`no workload is named "${word}": there are ${all.join(", ")}`);
@@ -92,17 +98,25 @@ async function measure(measurement: Measurement, cores: Cores, quick: boolean): 
 async function main(): Promise<void> {
   const options = parseOptions();
   if (options.help) return console.log(USAGE);
-  const workloads = new Map<string, Load | Measurement>();
+  const workloads = new Map<string, Load | Measurement | Study>();
   for (const name of chooseWorkloads(options.wanted)) {
     workloads.set(name, (await import(`./workloads/${name}.ts`)).default);
   }
   if (options.list) return console.log([...workloads].map(([name, { title }]) => name.padEnd(24) + title).join("\n"));
 
-  const cores = new Cores();
   mkdirSync(options.out, { recursive: true });
+  // Studies go first, because from then on this process and all that it starts are pinned to cores.
+  const studies: Table[] = [];
+  for (const [name, workload] of workloads) {
+    if (!("study" in workload)) continue;
+    console.error(`${name}: ${workload.title}`);
+    studies.push(...(await workload.study(options)));
+  }
+  const cores = new Cores();
   const loads: LoadResult[] = [];
   const measurements: MeasurementResult[] = [];
   for (const [name, workload] of workloads) {
+    if ("study" in workload) continue;
     const { title } = workload;
     console.error(`${name}: ${title}`);
     if ("measure" in workload)
@@ -113,8 +127,8 @@ async function main(): Promise<void> {
   const { seconds, rounds, quick, log, out } = options;
   const machine = `${cpus()[0]?.model}, ${cpus().length} cores, ${Math.round(totalmem() / 2 ** 30)} GiB`;
   const method = { machine, seconds, rounds, quick, log: log && basename(log) };
-  const report = tables(loads, measurements);
-  writeFileSync(join(out, "results.json"), `${JSON.stringify({ ...method, loads, measurements }, null, 2)}\n`);
+  const report = tables(studies, loads, measurements);
+  writeFileSync(join(out, "results.json"), `${JSON.stringify({ ...method, studies, loads, measurements }, null, 2)}\n`);
   writeFileSync(join(out, "results.md"), report);
   if (loads.length > 0) writeFileSync(join(out, "plot.svg"), plot(loads));
   console.log(`\n${report}\nOn ${machine}. Saved in ${out}`);

@@ -1,5 +1,5 @@
 import type { Sample } from "./run.ts";
-import type { Figures } from "./workload.ts";
+import type { Figures, Table } from "./workload.ts";
 
 export interface LoadResult {
   name: string;
@@ -41,7 +41,7 @@ export function combine(rounds: Sample[]): Sample {
 }
 
 /** Markdown that also lines up on a terminal. The first two columns are text. */
-function table([head = [], ...body]: string[][]): string {
+function table([head = [], ...body]: Table): string {
   const widths = head.map((_, column) => Math.max(3, ...[head, ...body].map((row) => row[column]?.length ?? 0)));
   const rule = widths.map((width, column) => (column < 2 ? "-".repeat(width) : `${"-".repeat(width - 1)}:`));
   const pad = (cell: string, column: number) => cell[column < 2 ? "padEnd" : "padStart"](widths[column] ?? 0);
@@ -63,8 +63,9 @@ function measurementRows({ title, figures }: MeasurementResult): string[][] {
   return Object.entries(figures).map(([name, value], index) => [index === 0 ? title : "", name, figure(value)]);
 }
 
-export function tables(loads: LoadResult[], measurements: MeasurementResult[]): string {
+export function tables(studies: Table[], loads: LoadResult[], measurements: MeasurementResult[]): string {
   return [
+    ...studies,
     [["Work", "Worker", ...COLUMNS.map(([, heading]) => heading)], ...loads.flatMap(loadRows)],
     [["Work", "Figure", "Value"], ...measurements.flatMap(measurementRows)],
   ]

@@ -36,10 +36,11 @@ export interface RunOptions {
 const REQUEST_DOLLARS = 0.3;
 const CPU_DOLLARS = 0.02;
 
-const DIRECT_FETCH = "./bench/direct-fetch.ts";
+export const LOOPBACK = { network: { allow: ["127.0.0.1/32"] } };
+export const DIRECT_FETCH = "./bench/direct-fetch.ts";
 const LONGEST_WARM_UP_SECONDS = 3;
 
-function bundleBaseline(name: string | undefined): Promise<Module[]> {
+export function bundleBaseline(name: string | undefined): Promise<Module[]> {
   return bundle(`import "${DIRECT_FETCH}"; export { default } from "./bench/baselines/${name}.ts";`);
 }
 
@@ -78,10 +79,10 @@ export async function runLoad(
   const modules = await (name === "weir"
     ? bundleWeir(withOrigin(load.config, origin), DIRECT_FETCH)
     : bundleBaseline(load.baseline));
-  const bindings = { ...localBindings(redis), ORIGIN: origin.url };
+  const bindings = { ...localBindings(redis), ORIGIN_URL: origin.url };
   const logs: string[] = [];
   const workerd = await Workerd.start({
-    workers: [{ name, modules, bindings, services: { LOOPBACK: { network: { allow: ["127.0.0.1/32"] } } } }],
+    workers: [{ name, modules, bindings, services: { LOOPBACK } }],
     inspector: profile !== undefined,
     onLog: ({ message }) => logs.length < 3 && logs.push(message),
   });

@@ -4,7 +4,7 @@ declare module "cloudflare:workers" {
     UPSTASH_REDIS_REST_TOKEN: string;
     WEIR_API_KEY: string;
     WEIR_SECRET: string;
-    ORIGIN: string;
+    ORIGIN_URL: string;
     LOOPBACK: { fetch: typeof fetch };
   };
 }

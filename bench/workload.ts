@@ -1,4 +1,4 @@
-// What a file in workloads/ exports by default: a Load or a Measurement.
+// What a file in workloads/ exports by default: a Load, a Measurement or a Study.
 import type { OriginHandler } from "../tests/worker/support/origin.ts";
 import type { Weir, WeirOptions } from "../tests/worker/support/weir.ts";
 
@@ -36,4 +36,13 @@ export interface Measurement {
     /** Asks for a small size. */
     quick: boolean;
   }): Promise<Figures>;
+}
+
+/** Rows of cells, of which the first is the heading. */
+export type Table = string[][];
+
+/** Work that starts its own stacks, on any core, and reports in tables of its own. */
+export interface Study {
+  title: string;
+  study(options: { log?: string; seed: number; rows?: string[]; quick: boolean; baseline: boolean }): Promise<Table[]>;
 }

@@ -36,7 +36,7 @@ export async function servePage(url: URL, stored: string | null, context: Contex
     const end = stored.indexOf("\n");
     return new Response(stored.slice(end + 1), { headers: { "content-type": stored.slice(0, end) } });
   }
-  const response = await fetch(env.ORIGIN + url.pathname + url.search);
+  const response = await fetch(env.ORIGIN_URL + url.pathname + url.search);
   const body = await response.text();
   const page = `${response.headers.get("content-type")}\n${body}`;
   if (response.ok) context.waitUntil(redis.set(pageKey(url), page, { ex: 600 }));

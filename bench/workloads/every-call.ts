@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import type { ApiReply } from "../../tests/worker/support/weir.ts";
-import { pagesOf } from "../inputs.ts";
+import { many, pagesOf } from "../inputs.ts";
 import { figure } from "../report.ts";
 import type { Measurement } from "../workload.ts";
 
@@ -21,7 +21,6 @@ routes = [
   { path = "/report.html", snapshot = "report" },
 ]`;
 
-const many = <T>(count: number, each: (index: number) => T): T[] => Array.from({ length: count }, (_, at) => each(at));
 const LARGE = "x".repeat(100_000);
 
 /** A method, a path (below /_weir/v1 unless it says "site"), and a body. */

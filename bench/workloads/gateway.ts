@@ -1,8 +1,6 @@
 import { readAccessLog } from "../../npm/lib/access-log.ts";
-import { limitConfig, pagesOf, skewed } from "../inputs.ts";
+import { BROWSER, gatewayConfig, pagesOf, skewed } from "../inputs.ts";
 import type { Load } from "../workload.ts";
-
-const BROWSER = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0";
 
 function syntheticVisits(): { ip: string; target: string }[] {
   return Array.from({ length: 5000 }, (_, line) => {
@@ -13,18 +11,7 @@ function syntheticVisits(): { ip: string; target: string }[] {
 
 export default {
   title: "Gateway with limit, cache and deduped count, 4 KB pages",
-  config: `${limitConfig("visitor")}
-[caches.pages]
-ttl = "10m"
-
-[counters.views]
-dedupe = "1h"
-
-[[routes]]
-path = "/{*rest}"
-limits = [{ name = "visitor", by = "ip" }]
-cache = "pages"
-count = { counter = "views" }`,
+  config: gatewayConfig({}),
   baseline: "gateway",
   origin: pagesOf(4096),
   async requests({ log }) {
