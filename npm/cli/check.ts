@@ -1,5 +1,7 @@
+import { dirname } from "node:path";
 import { parseArgs } from "node:util";
 import { readConfig, validator } from "../lib/config.ts";
+import { hasBuiltInOrigin } from "../lib/project.ts";
 
 export async function run(args: string[]): Promise<void> {
   const { values, positionals } = parseArgs({
@@ -7,11 +9,12 @@ export async function run(args: string[]): Promise<void> {
     allowPositionals: true,
     options: { config: { type: "string", default: "weir.toml" }, method: { type: "string", default: "GET" } },
   });
-  const text = await readConfig(values.config);
+  const hasOrigin = hasBuiltInOrigin(dirname(values.config));
+  const text = await readConfig(values.config, hasOrigin);
   console.log(`${values.config} is valid`);
   const { explain } = await validator();
   for (const url of positionals) {
     const absolute = url.startsWith("/") ? `http://localhost${url}` : url;
-    console.log(`\n${explain(text, values.method.toUpperCase(), absolute)}`);
+    console.log(`\n${explain(text, values.method.toUpperCase(), absolute, hasOrigin)}`);
   }
 }

@@ -1,5 +1,7 @@
 #!/usr/bin/env node
 import { exitWith, Failure } from "../lib/failure.ts";
+import { packaged } from "../lib/paths.ts";
+import { readText } from "../lib/text.ts";
 
 interface Command {
   usage: string;
@@ -10,9 +12,9 @@ interface Command {
 
 const COMMANDS: Record<string, Command> = {
   init: {
-    usage: "[--name WORKER] [--origin URL]",
-    purpose: "Write wrangler.toml, worker.js, weir.toml and local secrets into this folder.",
-    load: () => import("./init.ts"),
+    usage: "[--for wordpress | nextjs | laravel | api] [--name WORKER] [--origin URL]",
+    purpose: "Start a project in this folder, or add Weir to the Worker that is here.",
+    load: () => import("./init/index.ts"),
   },
   check: {
     usage: "[URL...] [--method GET] [--config FILE]",
@@ -20,9 +22,14 @@ const COMMANDS: Record<string, Command> = {
     load: () => import("./check.ts"),
   },
   dev: {
-    usage: "[--config FILE] [--port 8787] [--origin URL]",
-    purpose: "Run locally, with Redis, D1, cron and, if the config names no origin, a demo site.",
-    load: () => import("./dev.ts"),
+    usage: "[--config FILE] [--port 8787] [--origin URL] [--persist] [--env NAME]",
+    purpose: "Run the project locally, with Redis, D1, cron and, if it has no origin, a demo site.",
+    load: () => import("./dev/index.ts"),
+  },
+  redis: {
+    usage: "[--port 8079] [--persist] [--env NAME] [-- COMMAND...]",
+    purpose: "Run only the local Redis, for wrangler dev or Vite; with a command, for as long as that runs.",
+    load: () => import("./redis.ts"),
   },
   replay: {
     usage: "LOG... [--config FILE] [--top 10] [--json]",
@@ -30,14 +37,14 @@ const COMMANDS: Record<string, Command> = {
     load: () => import("./replay/index.ts"),
   },
   deploy: {
-    usage: "[--secrets-file FILE] [--env NAME] [--dry-run]",
+    usage: "[--secrets-file FILE] [--env NAME] [--dry-run] [--skip-doctor]",
     purpose: "Check the config and secrets, then create and migrate D1, and deploy.",
-    load: () => import("./deploy.ts"),
+    load: () => import("./deploy/index.ts"),
   },
   doctor: {
-    usage: "URL [--secrets-file FILE]",
-    purpose: "Print a running Weir's diagnosis. The key is WEIR_ADMIN_KEY, from that file or the environment.",
-    load: () => import("./doctor.ts"),
+    usage: "(URL | --redis) [--secrets-file FILE] [--env NAME]",
+    purpose: "Print a running Weir's diagnosis; or try every script on your Redis, before you deploy.",
+    load: () => import("./doctor/index.ts"),
   },
 };
 
@@ -48,9 +55,13 @@ function help(names: string[]): string {
 async function main([name = "help", ...args]: string[]): Promise<void> {
   const names = Object.keys(COMMANDS);
   if (["help", "--help", "-h"].includes(name)) return console.log(help(names));
+  if (["version", "--version", "-v", "-V"].includes(name)) {
+    return console.log(JSON.parse(readText(packaged("package.json"))).version);
+  }
   const command = names.includes(name) && COMMANDS[name];
   if (!command) throw new Failure(`there is no command "${name}"\n\n${help(names)}`);
-  if (args.includes("--help") || args.includes("-h")) return console.log(help([name]));
+  const own = args.includes("--") ? args.slice(0, args.indexOf("--")) : args;
+  if (own.includes("--help") || own.includes("-h")) return console.log(help([name]));
   await (await command.load()).run(args);
 }
 

@@ -3,12 +3,18 @@ import { readFileSync } from "node:fs";
 import { packaged } from "../lib/paths.ts";
 import { type Listening, listen } from "./http.ts";
 
+export const DEMO_POST = "weirs";
+
 const POSTS = new Map([
-  ["weirs", "A weir holds a river at a steady level, and lets the rest pass over its crest."],
+  [DEMO_POST, "A weir holds a river at a steady level, and lets the rest pass over its crest."],
   ["sluices", "A sluice is a gate that slides in grooves, and lets through only as much as it is told to."],
   ["mill-ponds", "A mill pond stores the night's water, so that the wheel can turn all day."],
   ["gauges", "A gauge measures the depth above the crest, from which the flow can be worked out."],
 ]);
+
+function badge(id: string): string {
+  return `<img src="/_weir/v1/counters/views/badge.svg?key=${id}&amp;label=views" alt="Views of ${id}">`;
+}
 
 const HOME = `<h1>River works</h1>
 <p>This site stands behind Weir, and has no code of its own to limit, cache or count.</p>
@@ -17,6 +23,8 @@ const HOME = `<h1>River works</h1>
 <h2>Most read</h2>
 <ol id="ranking"></ol>
 <p><small id="built"></small></p>
+<h2>A badge</h2>
+<p>Views of "${DEMO_POST}": ${badge(DEMO_POST)}</p>
 <h2>A limit</h2>
 <p><button id="login">Try to log in</button> Press it several times.</p>
 <pre id="attempts" aria-live="polite"></pre>`;
@@ -24,7 +32,7 @@ const HOME = `<h1>River works</h1>
 function post(id: string): string {
   return `<h1>${id}</h1>
 <p>${POSTS.get(id)}</p>
-<p data-views="${id}"></p>
+<p>${badge(id)}</p>
 <p><small>The origin made this page at ${new Date().toISOString()}. Reload: while that stays the same, the cache is answering.</small></p>
 <p><a href="/">All posts</a></p>`;
 }

@@ -1,6 +1,6 @@
 // The packed tarball, as a user meets it: outside the checkout, with Node and Redis and no Rust.
 import assert from "node:assert/strict";
-import { readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, readFileSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { before, test } from "node:test";
 import { packaged } from "../../npm/lib/paths.ts";
@@ -29,6 +29,28 @@ test("init overwrites nothing", async () => {
   assert.equal(code, 1);
   assert.match(stderr, /already has weir\.toml/);
   assert.equal(readFileSync(join(cwd, ".dev.vars"), "utf8"), secrets);
+});
+
+test("init writes the package's public names, and no path into it where a name will do", () => {
+  assert.match(readFileSync(join(cwd, "worker.js"), "utf8"), /^import \{ weir \} from "weir";/);
+  assert.doesNotMatch(readFileSync(join(cwd, "wrangler.toml"), "utf8"), /weir\/(build|src|npm)/);
+});
+
+test("init --for finds its presets in the package", async () => {
+  const site = join(cwd, "blog");
+  mkdirSync(site);
+  await succeed([weir, "init", "--for", "wordpress"], { ...user, cwd: site });
+  assert.match(await succeed([weir, "deploy", "--dry-run"], { ...user, cwd: site }), /Total Upload/);
+});
+
+test("a project that version 0.1.0's init wrote still runs and deploys", async (t) => {
+  const project = { ...user, cwd: scratch() };
+  cpSync(packaged("tests/worker/support/project-0.1.0"), project.cwd, { recursive: true });
+  renameSync(join(project.cwd, "dev.vars"), join(project.cwd, ".dev.vars"));
+  symlinkSync(join(cwd, "node_modules"), join(project.cwd, "node_modules"));
+  assert.ok(existsSync(join(project.cwd, "node_modules/weir/docs/weir.schema.json")));
+  await tour(await startDev(t, [weir, "dev"], project));
+  assert.match(await succeed([weir, "deploy", "--dry-run"], project), /Total Upload/);
 });
 
 test("check says which route a URL meets", async () => {

@@ -37,5 +37,5 @@ document.querySelector("#login")?.addEventListener("click", async () => {
 });
 
 refresh();
-// A view is counted just after its page is sent.
-setTimeout(refresh, 2000);
+// A view is counted just after its page is sent, and cron ranks it some seconds later.
+setInterval(refresh, 5000);

@@ -1,0 +1,77 @@
+import { existsSync } from "node:fs";
+import { parseArgs } from "node:util";
+import { Failure } from "../../lib/failure.ts";
+import {
+  deploySecretsFile,
+  developmentSecrets,
+  isLoopback,
+  keysIn,
+  readSecrets,
+  type Secrets,
+} from "../../lib/secrets.ts";
+import { type Finding, printFindings } from "./findings.ts";
+
+interface Status {
+  ok: boolean;
+  findings: Finding[];
+}
+
+function statusUrl(address: string): URL {
+  const bare = !address.includes("://");
+  const url = URL.parse("/_weir/v1/status", bare ? `https://${address}` : address);
+  if (!url) throw new Failure(`"${address}" is not a URL`);
+  if (bare && isLoopback(url)) url.protocol = "http:";
+  if (url.protocol === "https:" || isLoopback(url)) return url;
+  throw new Failure(`the admin key would travel unencrypted: use https://${url.host}`);
+}
+
+async function fetchStatus(url: URL, key: string): Promise<Status> {
+  const response = await fetch(url, {
+    headers: { authorization: `Bearer ${key}` },
+    redirect: "manual",
+    signal: AbortSignal.timeout(30_000),
+  }).catch((error) => {
+    throw new Failure(`${url.origin} did not answer: ${error.cause?.message || error.message}`);
+  });
+  const body = await response.json().catch(() => undefined);
+  if (Array.isArray(body?.findings)) return body;
+  throw new Failure(`${url} answered ${response.status}: ${body?.detail ?? "this does not look like Weir"}`);
+}
+
+async function diagnose(address: string, file: string | undefined): Promise<boolean> {
+  const url = statusUrl(address);
+  const given = (file ? readSecrets(file) : process.env).WEIR_ADMIN_KEY;
+  const [key] = keysIn(given || (isLoopback(url) ? developmentSecrets(".").WEIR_ADMIN_KEY : ""));
+  if (!key) throw new Failure("set WEIR_ADMIN_KEY, or name a file that has it with --secrets-file");
+  const { ok, findings } = await fetchStatus(url, key);
+  printFindings(findings);
+  return ok;
+}
+
+/** A URL and its token always come from one place, so that a token never goes to another database. */
+function redisSecrets(file: string | undefined, env: string | undefined): Secrets {
+  const deployFile = deploySecretsFile(env);
+  const sources = file
+    ? [readSecrets(file)]
+    : [process.env, existsSync(deployFile) ? readSecrets(deployFile) : {}, developmentSecrets(".", env)];
+  const secrets = sources.find((source) => source.UPSTASH_REDIS_REST_URL);
+  if (secrets) return secrets;
+  throw new Failure(`put UPSTASH_REDIS_REST_URL and UPSTASH_REDIS_REST_TOKEN in ${file ?? deployFile}`);
+}
+
+export async function run(args: string[]): Promise<void> {
+  const { values, positionals } = parseArgs({
+    args,
+    allowPositionals: true,
+    options: { "secrets-file": { type: "string" }, redis: { type: "boolean" }, env: { type: "string" } },
+  });
+  const file = values["secrets-file"];
+  const [address] = positionals;
+  if (positionals.length !== (values.redis ? 0 : 1)) {
+    throw new Failure('name one URL, as in "weir doctor https://example.com", or run "weir doctor --redis"');
+  }
+  const ok = address
+    ? await diagnose(address, file)
+    : await (await import("./redis.ts")).proveRedis(redisSecrets(file, values.env));
+  if (!ok) process.exitCode = 1;
+}
