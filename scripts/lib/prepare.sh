@@ -11,5 +11,10 @@ cd "$root"
 need_wasm
 # Node does not run TypeScript from inside node_modules.
 rm -rf build/cli
-esbuild npm/cli/main.ts --bundle --platform=node --format=esm --packages=external --log-level=warning \
-  --splitting --entry-names=weir --outdir=build/cli
+esbuild weir=npm/cli/main.ts testing=npm/testing.ts --bundle --platform=node --format=esm --packages=external \
+  --log-level=warning --splitting --outdir=build/cli
+
+# The client and its adapters ship as they are written, in JavaScript, so only their types are built.
+rm -rf build/types
+node scripts/lib/client-types.ts
+tsc --project npm

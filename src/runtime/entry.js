@@ -1,4 +1,6 @@
 import config from "../../weir.toml";
 import { weir } from "./worker.js";
 
+export { WeirEntrypoint } from "./worker.js";
+
 export default weir(config);

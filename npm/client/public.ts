@@ -1,0 +1,3 @@
+// The types of weir/client.
+export * from "./index.js";
+export type * from "./types.ts";

@@ -1,0 +1,75 @@
+import { isOutage } from "./error.js";
+import { whileRenewing } from "./renewing.js";
+import { backoff, sleep } from "./wait.js";
+
+/** @import { Calls, Job, Name, WorkOptions } from "./types.ts" */
+
+// A claim is never abandoned, because its jobs would each lose an attempt. So this is how long a stop can take.
+const CLAIM_WAIT_MS = 5000;
+const MOST_JOBS_IN_A_CLAIM = 1000;
+
+/**
+ * @template Payload
+ * @param {Calls} weir
+ * @param {Name<"queues">} queue
+ * @param {(job: Job<Payload>) => unknown} handle
+ * @param {WorkOptions} [options]
+ * @returns {Promise<void>}
+ */
+export async function work(weir, queue, handle, options = {}) {
+  const { concurrency = 1, lease_ms = 30_000, drain = false, signal, onError = console.error } = options;
+  if (!Number.isInteger(concurrency) || concurrency < 1) {
+    throw new RangeError(`concurrency must be a whole number from 1, not ${concurrency}`);
+  }
+
+  /** @param {Awaited<ReturnType<Calls["claimJobs"]>>["jobs"][number]} job */
+  async function runJob({ receipt, id, attempt, payload }) {
+    /** @param {AbortSignal} signal */
+    const renew = async (signal) =>
+      (await weir.extendJobs(queue, { receipt, lease_ms }, { signal })).outcome === "extended";
+    try {
+      await whileRenewing({ what: `the lease of job ${id}`, lease_ms, renew }, (signal) =>
+        handle({ id, attempt, payload: /** @type {Payload} */ (payload), signal }),
+      );
+    } catch (error) {
+      onError(error);
+      return weir.retryJobs(queue, { receipt, error: String(error).slice(0, 1000).toWellFormed() });
+    }
+    return weir.ackJobs(queue, { receipt });
+  }
+
+  /** @type {Set<Promise<unknown>>} */
+  const running = new Set();
+  try {
+    for (let failures = 0; !signal?.aborted; ) {
+      if (running.size >= concurrency) {
+        await Promise.race(running);
+        continue;
+      }
+      const max = Math.min(concurrency - running.size, MOST_JOBS_IN_A_CLAIM);
+      // A job that finishes can free the next of its group, so an empty claim proves nothing while one runs.
+      const wasIdle = running.size === 0;
+      try {
+        const { jobs } = await weir.claimJobs(queue, { max, lease_ms, wait_ms: drain ? 0 : CLAIM_WAIT_MS });
+        failures = 0;
+        for (const job of jobs) {
+          /** @type {Promise<unknown>} */
+          const done = runJob(job)
+            .catch(onError)
+            .finally(() => running.delete(done));
+          running.add(done);
+        }
+        if (drain && jobs.length === 0) {
+          if (wasIdle) return;
+          if (running.size > 0) await Promise.race(running);
+        }
+      } catch (error) {
+        if (drain || !isOutage(error)) throw error;
+        onError(error);
+        await sleep(backoff(++failures, 10_000), signal);
+      }
+    }
+  } finally {
+    await Promise.all(running);
+  }
+}

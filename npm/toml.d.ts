@@ -1,0 +1,4 @@
+declare module "*/weir.toml" {
+  const text: string;
+  export default text;
+}
