@@ -32,8 +32,9 @@ const COMMANDS: Record<string, Command> = {
     load: () => import("./redis.ts"),
   },
   replay: {
-    usage: "LOG... [--config FILE] [--top 10] [--json]",
-    purpose: "Try the config on access logs in the combined format (plain, .gz, or - for standard input).",
+    usage: "LOG... [--config FILE] [--host NAME] [--no-forwarded] [--per-isolate 6] [--top 10] [--json]",
+    purpose:
+      "Try the config on access logs (text or JSON; plain, .gz, or - for standard input), and estimate the bill.",
     load: () => import("./replay/index.ts"),
   },
   deploy: {
@@ -45,6 +46,16 @@ const COMMANDS: Record<string, Command> = {
     usage: "(URL | --redis) [--secrets-file FILE] [--env NAME]",
     purpose: "Print a running Weir's diagnosis; or try every script on your Redis, before you deploy.",
     load: () => import("./doctor/index.ts"),
+  },
+  export: {
+    usage: "URL COUNTER [--out FILE] [--format csv|jsonl] [--changed-since TIME] [--secrets-file FILE]",
+    purpose: "Write every total of a counter as CSV or JSON Lines.",
+    load: () => import("./export.ts"),
+  },
+  import: {
+    usage: "URL COUNTER FILE [--dry-run] [--merge-pages [--lower-case]] [--secrets-file FILE]",
+    purpose: "Set a counter's totals from CSV or JSON Lines, or merge the totals of a page's old spellings.",
+    load: () => import("./import.ts"),
   },
 };
 

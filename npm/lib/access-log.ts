@@ -1,12 +1,12 @@
 // Reads access logs into a list of visits. access-log-line.ts knows the formats.
 import { hash } from "node:crypto";
 import { createReadStream } from "node:fs";
-import { createInterface } from "node:readline";
 import { pipeline, type Readable } from "node:stream";
 import { stripVTControlCharacters } from "node:util";
 import { createGunzip } from "node:zlib";
 import { addressesIn, type Fields, fieldsOf } from "./access-log-line.ts";
 import { Failure } from "./failure.ts";
+import { splitLines } from "./lines.ts";
 
 export interface Visit {
   time: number;
@@ -137,7 +137,7 @@ export async function readAccessLog(paths: string[], options: LogOptions = {}): 
 
   for (const path of paths) {
     let number = 0;
-    for await (const raw of createInterface({ input: open(path), crlfDelay: Number.POSITIVE_INFINITY })) {
+    for await (const raw of splitLines(open(path).setEncoding("utf8"), path)) {
       number += 1;
       if (number === 1 && raw.includes("\0"))
         throw new Failure(`${path} is not UTF-8 text: save it so, or name it .gz if it is compressed`);
