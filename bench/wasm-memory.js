@@ -1,5 +1,5 @@
 // Wraps Weir so that /wasm-memory gives the bytes of its Wasm memory, which never shrinks.
-import { initSync } from "../../build/weir.js";
+import { initSync } from "../build/weir.js";
 
 export default (handlers) => ({
   ...handlers,
