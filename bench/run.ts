@@ -6,7 +6,7 @@ import { DOLLARS_PER_COMMAND } from "../npm/local/front/database.ts";
 import { Front, type Usage } from "../npm/local/front/index.ts";
 import { inspect } from "../npm/local/inspector.ts";
 import { bundle, bundleWeir, type Module, Workerd } from "../npm/local/workerd.ts";
-import { startOrigin, withOrigin } from "../tests/worker/support/origin.ts";
+import { type Origin, startOrigin, withOrigin } from "../tests/worker/support/origin.ts";
 import type { Cores } from "./cores.ts";
 import type { Load, LoadRequest } from "./workload.ts";
 import { wrk } from "./wrk.ts";
@@ -44,6 +44,15 @@ export function bundleBaseline(name: string | undefined): Promise<Module[]> {
   return bundle(`import "${DIRECT_FETCH}"; export { default } from "./bench/baselines/${name}.ts";`);
 }
 
+function bundleUnderTest({ app, baseline, config }: Load, origin: Origin): Promise<Module[]> {
+  if (!app) return bundleWeir(withOrigin(config, origin), DIRECT_FETCH);
+  return bundle(`
+    import "${DIRECT_FETCH}";
+    import { weir } from "./src/runtime/worker.js";
+    import app from "./bench/baselines/${baseline}.ts";
+    export default weir(${JSON.stringify(config)}, app);`);
+}
+
 /** Work put off until after the response is part of the bill. */
 async function settledUsage(redis: Front, since: Usage): Promise<Usage> {
   let usage = await redis.usage(since);
@@ -76,9 +85,7 @@ export async function runLoad(
   const redis = await Front.start();
   if (load.redisDelayMs) redis.fail("slow", { ms: load.redisDelayMs });
   const origin = await startOrigin(load.origin);
-  const modules = await (name === "weir"
-    ? bundleWeir(withOrigin(load.config, origin), DIRECT_FETCH)
-    : bundleBaseline(load.baseline));
+  const modules = await (name === "weir" ? bundleUnderTest(load, origin) : bundleBaseline(load.baseline));
   const bindings = { ...localBindings(redis), ORIGIN_URL: origin.url };
   const logs: string[] = [];
   const workerd = await Workerd.start({

@@ -17,6 +17,8 @@ export interface Load {
   config: string;
   /** A Worker in baselines/, by its file name without ".ts". */
   baseline?: string;
+  /** Weir wraps the baseline Worker, which then finds `env.WEIR`. */
+  app?: boolean;
   /** 64 by default. */
   connections?: number;
   redisDelayMs?: number;

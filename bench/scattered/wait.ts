@@ -1,8 +1,11 @@
 // How long a visitor waits. This alone runs on the real clock, with real isolates and Miniflare's Cache API.
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import { get } from "node:http";
 import type { Visit } from "../../npm/lib/access-log.ts";
 import { localBindings } from "../../npm/local/bindings.ts";
 import { Front } from "../../npm/local/front/index.ts";
+import { readBody } from "../../npm/local/http.ts";
 import { bundleWeir, type Module, Workerd } from "../../npm/local/workerd.ts";
 import { startOrigin, withOrigin } from "../../tests/worker/support/origin.ts";
 import { bundleBaseline, DIRECT_FETCH, LOOPBACK } from "../run.ts";
@@ -13,9 +16,11 @@ const PAGE = htmlPage(0);
 
 async function timeVisit(url: string, { target, ip, agent }: Visit): Promise<number> {
   const began = performance.now();
-  const response = await fetch(url + target, { headers: { "cf-connecting-ip": ip, "user-agent": agent } });
-  await response.arrayBuffer();
-  assert.equal(response.status, 200);
+  // Each isolate has its own port, so they share pages only if the host is set, which fetch does not allow.
+  const headers = { host: "site.example", "cf-connecting-ip": ip, "user-agent": agent };
+  const [response] = await once(get(url + target, { headers }), "response");
+  await readBody(response);
+  assert.equal(response.statusCode, 200);
   return performance.now() - began;
 }
 
@@ -46,6 +51,7 @@ async function medianWait(contender: Contender, inputs: Inputs): Promise<number>
     redis.fail("slow", { ms: REDIS_DELAY_MS });
     const waits: number[] = [];
     for (const [index, visit] of timed.entries()) waits.push(await timeVisit(workerd.url(isolateOf(index)), visit));
+    assert.equal(origin.requests.length, new Set(timed.map(({ target }) => target)).size, "each page misses once");
     return waits.sort((a, b) => a - b)[Math.floor(waits.length / 2)] ?? 0;
   } finally {
     await workerd.stop();

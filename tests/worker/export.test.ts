@@ -117,10 +117,10 @@ test("a file that cannot be read for certain is refused, with the line and the c
 });
 
 test("a page's key is decoded, in NFC, and has no trailing slash", () => {
-  const keys = ["/caf%c3%a9/", "/cafe%CC%81", "/", "/About/", "/%e9t%E9", "100%"];
+  const keys = ["/caf%c3%a9/", "/cafe%CC%81", "/", "/About/", "/%e9t%E9", "100%", "/a%2fb%2520"];
   assert.deepEqual(
     keys.map((key) => pageKey(key)),
-    ["/café", "/café", "/", "/About", "/%E9t%E9", "100%"],
+    ["/café", "/café", "/", "/About", "/%E9t%E9", "100%", "/a%2Fb%2520"],
   );
   assert.equal(pageKey("/CAF%C3%89", true), "/café");
 });

@@ -6,6 +6,9 @@ import { Failure } from "../../lib/failure.ts";
 /** An add dated before any series that is kept changes only the total, so it makes no spike in a ranking. */
 const LONG_AGO = "2000-01-01T00:00:00Z";
 
+/** A run of escapes other than those of "%" and "/", which would change the path's meaning if they were decoded. */
+const ESCAPES = /(%(?!25|2f)[\da-f]{2})+/gi;
+
 /** Escapes that are not UTF-8 stay, so that two pages do not become one. */
 function decode(escapes: string): string {
   try {
@@ -17,7 +20,10 @@ function decode(escapes: string): string {
 
 /** Percent-decoded, in NFC, and with no trailing slash. */
 export function pageKey(key: string, lowerCase = false): string {
-  const decoded = key.replace(/(%[\da-f]{2})+/gi, decode).replace(/(?<=.)\/+$/s, "");
+  const decoded = key
+    .replace(ESCAPES, decode)
+    .replaceAll("%2f", "%2F")
+    .replace(/(?<=.)\/+$/s, "");
   return (lowerCase ? decoded.toLowerCase() : decoded).normalize("NFC");
 }
 

@@ -1,10 +1,9 @@
 // A Worker on a simulated clock and short-lived isolates, over a real Redis and D1.
 // `weir replay` and the scattered benchmark both run on it.
-import { transform } from "esbuild";
 import { Failure } from "../../lib/failure.ts";
 import { LOCAL_SECRETS, localBindings } from "../../local/bindings.ts";
 import { Front, type Usage } from "../../local/front/index.ts";
-import { bundle, type Module, Workerd } from "../../local/workerd.ts";
+import { bundle, type Module, reloadable, Workerd } from "../../local/workerd.ts";
 import type { Batch, BatchResult, Call, Meter, Outcome, Step } from "./worker/protocol.ts";
 
 export interface SimulationOptions {
@@ -36,26 +35,10 @@ export function apiCall(method: string, path: string, body?: unknown, key = LOCA
   return { method, url: `http://127.0.0.1/_weir/v1${path}`, headers, body: JSON.stringify(body) };
 }
 
-/**
- * Wraps a Worker's code in a function. Each call of it runs the code afresh, with new variables and a new Wasm
- * instance, so it has no more in common with the last call than two isolates have.
- */
-async function playerModules([main, ...assets]: Module[]): Promise<Module[]> {
-  const { code } = await transform(String(main?.contents), { format: "cjs" });
-  const imports = [...new Set(code.match(/(?<=\brequire\()"(\.\/|cloudflare:|node:)[^"]+"/g))];
-  const [player] = await bundle(`export { player } from "./npm/cli/replay/worker/index.ts";`);
-  const contents = `
-    import { player } from "./player.js";
-    ${imports.map((path, index) => `import * as import${index} from ${path};`).join("\n")}
-    const imported = { ${imports.map((path, index) => `${path}: { __esModule: true, ...import${index} }`)} };
-    function load(module, require) { ${code}\n return module.exports.default; }
-    export default player(() => load({}, (path) => imported[path]));`;
-  return [
-    { type: "ESModule", path: "main.js", contents },
-    { type: "ESModule", path: "player.js", contents: player?.contents ?? "" },
-    ...assets,
-  ];
-}
+const PLAYER = `
+  import { player } from "./npm/cli/replay/worker/index.ts";
+  import startIsolate from "./reloadable.js";
+  export default player(startIsolate);`;
 
 export class Simulation {
   readonly redis: Front;
@@ -66,7 +49,7 @@ export class Simulation {
 
   /** Starts a simulation, hands it to `use`, and stops it. */
   static async run<T>(options: SimulationOptions, use: (simulation: Simulation) => Promise<T>): Promise<T> {
-    const modules = await playerModules(options.modules);
+    const modules = [...(await bundle(PLAYER)), ...(await reloadable(options.modules))];
     const redis = await Front.start();
     let workerd: Workerd | undefined;
     try {
