@@ -113,17 +113,31 @@ local ask = coroutine.wrap(function(command)
   end
 end)
 
-local flags_by_command = {}
+local descriptions = {}
 
-local function flags_of(name)
-  if not flags_by_command[name] then
-    local info, flags = ask({ "COMMAND", "INFO", name })[1], {}
-    for _, flag in ipairs(info and info[3] or {}) do
-      flags[flag.ok] = true
+-- A command's flags, and the places of its keys.
+local function describe(name)
+  if not descriptions[name] then
+    local info = ask({ "COMMAND", "INFO", name })[1] or { name, 0, {}, 0 }
+    descriptions[name] = { first_key = info[4], last_key = info[5], key_step = info[6] }
+    for _, flag in ipairs(info[3]) do
+      descriptions[name][flag.ok] = true
     end
-    flags_by_command[name] = flags
   end
-  return flags_by_command[name]
+  return descriptions[name]
+end
+
+-- The guard asks COMMAND GETKEYS before each command. Answering it here halves the trips to Redis.
+local function get_keys(question)
+  local about, keys = describe(question[3]), {}
+  if about.movablekeys or about.first_key == 0 then
+    return ask(question)
+  end
+  local last = about.last_key < 0 and #question + 1 + about.last_key or about.last_key + 3
+  for i = about.first_key + 3, last, about.key_step do
+    keys[#keys + 1] = question[i]
+  end
+  return keys
 end
 
 -- What a script sees
@@ -140,10 +154,12 @@ local function run_for_script(words)
   end
   if #command == 0 then
     return { err = "ERR Please specify at least one argument for this redis lib call" }
-  elseif flags_of(command[1]).noscript then
+  elseif describe(command[1]).noscript then
     return { err = "ERR This Redis command is not allowed from script" }
-  elseif is_read_only and flags_of(command[1]).write then
+  elseif is_read_only and describe(command[1]).write then
     return { err = "ERR Write commands are not allowed from read-only scripts." }
+  elseif command[1] == "COMMAND" and command[2] == "GETKEYS" and command[3] then
+    return get_keys(command)
   end
   return ask(command)
 end
@@ -195,10 +211,7 @@ do
 end
 
 local function environment(keys, arguments)
-  local visible = {
-    KEYS = keys,
-    ARGV = arguments,
-  }
+  local visible = { KEYS = keys, ARGV = arguments }
   for name, value in pairs(globals) do
     visible[name] = value
   end
@@ -270,7 +283,10 @@ local function execute(command)
   local name = string.upper(command[1])
   if (name == "EVAL" or name == "EVAL_RO") and command[2] then
     local digest = load_script(command[2])
-    return scripts[digest] and run_script(scripts[digest], name, command) or type(digest) == "table" and digest
+    if type(digest) ~= "string" then
+      return digest
+    end
+    return run_script(scripts[digest], name, command)
   elseif (name == "EVALSHA" or name == "EVALSHA_RO") and command[2] then
     local script = scripts[string.lower(command[2])]
     local admitted = ask({ "EVAL", (script and script.shebang or "") .. "\nreturn 1", "0" })
