@@ -30,6 +30,10 @@ export class Client {
     this.#weir = weir;
   }
 
+  get answered(): number {
+    return Object.values(this.statuses).reduce((sum, count) => sum + count, 0);
+  }
+
   /** A call under /_weir/v1, with a JSON body. */
   api(method: string, path: string, body?: unknown, headers: OutgoingHttpHeaders = {}): Promise<Reply> {
     const authorized = { ...headers, authorization: `Bearer ${ADMIN_KEY}` };

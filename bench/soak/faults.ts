@@ -27,6 +27,8 @@ function lasting(name: string, start: (run: Run) => unknown, end: (run: Run) => 
   };
 }
 
+const SLOW_LINK_BYTES_PER_SECOND = 100_000;
+
 const healRedis = ({ weir }: Run) => weir.redis.heal();
 const healD1 = ({ weir }: Run) => failD1(weir, "none");
 
@@ -37,6 +39,15 @@ const PASSING: Fault[] = [
     ({ weir, random }) => weir.redis.fail("lose-reply", { when: () => random.below(5) === 0 }),
     healRedis,
   ),
+  {
+    name: "Redis: slow link",
+    async strike({ weir: { redis } }, ms) {
+      const usual = redis.bytesPerSecond;
+      redis.bytesPerSecond = SLOW_LINK_BYTES_PER_SECOND;
+      await sleep(ms);
+      redis.bytesPerSecond = usual;
+    },
+  },
   { name: "Redis: scripts flushed", strike: ({ weir }) => weir.redis.call("SCRIPT", "FLUSH") },
   lasting("D1: down", ({ weir }) => failD1(weir, "down"), healD1),
   lasting("D1: lose-reply", ({ weir }) => failD1(weir, "lose-reply"), healD1),
@@ -52,18 +63,19 @@ const ERASING: Fault[] = [
   { name: "isolates: killed", strike: (run) => lose(run, "kill", () => run.weir.restart()) },
 ];
 
-/** Strikes until `end`, and says how often each fault did. */
+/** Strikes until `end` or until the traffic is over, and says how often each fault did. */
 export async function strikeAtRandom(
   run: Run,
   random: Random,
   end: number,
+  isOver: () => boolean,
   onFault?: (line: string) => void,
 ): Promise<Record<string, number>> {
   const start = Date.now();
   // A short run packs its faults closer, to meet most kinds.
   const pace = Math.min(1500, (end - start) / 40);
   const struck: Record<string, number> = {};
-  for (let turn = 0; Date.now() + 4 * pace < end; turn += 1) {
+  for (let turn = 0; Date.now() + 4 * pace < end && !isOver(); turn += 1) {
     await sleep(pace + random.below(2 * pace));
     // Erasing would hide growth, so the second half is spared it.
     const erases = turn % 3 === 1 && Date.now() < (start + end) / 2;

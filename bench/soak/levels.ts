@@ -4,7 +4,7 @@ import type { Run } from "./run.ts";
 
 export interface Level {
   second: number;
-  /** Of the largest isolate. */
+  /** Of the largest isolate, or 0 if isolates are too short-lived to measure. */
   wasmMegabytes: number;
   /** Without the receipts. */
   redisKeys: number;
@@ -12,7 +12,7 @@ export interface Level {
   receipts: number;
 }
 
-const MAX_WASM_MEGABYTES = 32;
+const MAX_WASM_MEGABYTES = { usual: 32, withLargeBodies: 64 };
 /** Until the shortest-lived keys have begun to expire, their number is bound to rise. */
 const SETTLED_AFTER_SECONDS = 400;
 const MAX_GROWTH = 1.25;
@@ -21,17 +21,21 @@ const PERMANENT_KEY = /^weir:(counters(:order)?|queue:\w+:[a-z]+|topic:\w+)$/;
 const RECEIPT = /^weir:topic:\w+:request:/;
 const MAX_RECEIPT_LIFE_MS = 24 * 3_600_000;
 
-export async function measure({ weir }: Run, second: number): Promise<Level> {
-  const bytes = await Promise.all(ISOLATES.map((isolate) => wasmBytes(weir, isolate)));
+export async function measure({ weir }: Run, second: number, withMemory: boolean): Promise<Level> {
+  const bytes = withMemory ? await Promise.all(ISOLATES.map((isolate) => wasmBytes(weir, isolate))) : [0];
   const keys = (await weir.redis.call("KEYS", "*")) as string[];
   const receipts = keys.filter((key) => RECEIPT.test(key)).length;
   return { second, wasmMegabytes: Math.max(...bytes) / 2 ** 20, redisKeys: keys.length - receipts, receipts };
 }
 
-export async function checkLevels(run: Run, levels: Level[]): Promise<void> {
+export async function checkLevels(run: Run, levels: Level[], largeBodies = false): Promise<void> {
   const [earlier, last] = [levels[Math.floor((levels.length - 1) * 0.8)], levels.at(-1)];
   if (!earlier || !last) return;
-  run.check("memory stays bounded", last.wasmMegabytes <= MAX_WASM_MEGABYTES, last);
+  const most = largeBodies ? MAX_WASM_MEGABYTES.withLargeBodies : MAX_WASM_MEGABYTES.usual;
+  // An isolate that was killed took its peak with it, so every reading counts.
+  for (const level of levels.filter(({ wasmMegabytes }) => wasmMegabytes > 0)) {
+    run.check("memory stays bounded", level.wasmMegabytes <= most, level);
+  }
   if (earlier.second >= SETTLED_AFTER_SECONDS) {
     run.check("memory stays level", last.wasmMegabytes <= earlier.wasmMegabytes * MAX_GROWTH, [earlier, last]);
     run.check("the key count stays level", last.redisKeys <= earlier.redisKeys * MAX_GROWTH, [earlier, last]);

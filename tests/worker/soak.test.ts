@@ -12,7 +12,17 @@ test("a short soak breaks no promise", async () => {
     "no purged page is served",
     "a lock has one holder",
     "an accepted job is delivered",
+    "a reader is told of every gap",
   ]) {
     assert.ok(checked[promise] > 0, `never checked: ${promise}`);
   }
+});
+
+test("short-lived isolates behind a slow link break no promise", async () => {
+  const options = { requestsPerIsolate: 6, linkBytesPerSecond: 5_000_000 };
+  const { broken, checked, requests } = await soak({ seconds: 10, requests: 1500, seed: 2, clients: 8, ...options });
+  assert.deepEqual(broken, []);
+  assert.ok(checked["nothing is over-admitted"] > 0);
+  // Each client finishes the call that it has begun, which may be two requests.
+  assert.ok(requests <= 1500 + 2 * 8 + 1, `${requests} requests`);
 });
