@@ -1,7 +1,9 @@
 // weir/testing: a local Redis, and a project's Worker on it, for the project's own tests.
-import { existsSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
+import { dirname, resolve } from "node:path";
 import { connect } from "./client/index.js";
 import type { Client } from "./client/types.ts";
+import { findWranglerFile } from "./lib/project.ts";
 import { LOCAL_SECRETS, localBindings } from "./local/bindings.ts";
 import { Front } from "./local/front/index.ts";
 
@@ -31,7 +33,7 @@ export interface TestWorker {
 }
 
 export interface WorkerOptions {
-  /** The wrangler config. By default it is this folder's; under Vite, name the one that the build writes. */
+  /** The wrangler config. By default it is the one that a deploy from this folder uses: under Vite, the last build's. */
   config?: string;
   /** One of the config's environments. */
   env?: string;
@@ -53,7 +55,9 @@ export async function startRedis(): Promise<TestRedis> {
 }
 
 function findConfig(): string {
-  const found = ["wrangler.json", "wrangler.jsonc", "wrangler.toml"].find((file) => existsSync(file));
+  const built = ".wrangler/deploy/config.json";
+  if (existsSync(built)) return resolve(dirname(built), JSON.parse(readFileSync(built, "utf8")).configPath);
+  const found = findWranglerFile(".");
   if (!found) throw new Error(`${process.cwd()} has no wrangler config: name one with the config option`);
   return found;
 }

@@ -5,39 +5,33 @@ import type { Client } from "./client/types.ts";
 export { WeirError } from "./client/error.js";
 export type * from "./client/types.ts";
 
-/** The part of Cloudflare's `ExecutionContext` that needs none of its types. A handler may declare the whole. */
-export interface Context {
-  waitUntil(work: Promise<unknown>): void;
-  passThroughOnException(): void;
-}
-
-export interface CronEvent {
-  cron: string;
-  scheduledTime: number;
-}
-
-// biome-ignore lint/suspicious/noExplicitAny: these events' types are Cloudflare's, which a project may not have
-type PlatformEvent = any;
-
-/** A Worker's default export, such as a Hono app. */
-export interface App<Env> {
-  fetch?(request: Request, env: Env, ctx: Context): Response | Promise<Response>;
-  scheduled?(event: CronEvent, env: Env, ctx: Context): unknown;
-  queue?(batch: PlatformEvent, env: Env, ctx: Context): unknown;
-  email?(message: PlatformEvent, env: Env, ctx: Context): unknown;
-  tail?(events: PlatformEvent, env: Env, ctx: Context): unknown;
-}
-
-export interface Handlers {
-  fetch(request: Request, env: unknown, ctx: Context): Response | Promise<Response>;
-  scheduled(event: CronEvent, env: unknown, ctx: Context): void | Promise<void>;
-}
-
+// Empty, so that they merge with Cloudflare's types in a project that has those, and stand in where it has none.
 declare global {
+  interface ScheduledController {}
   namespace Cloudflare {
     interface Env {}
   }
 }
+
+interface PlainContext {
+  waitUntil(work: Promise<unknown>): void;
+  passThroughOnException(): void;
+  props: unknown;
+}
+
+interface PlainHandlers<Env> {
+  fetch?(request: Request, env: Env, ctx: PlainContext): Response | Promise<Response>;
+  scheduled?(event: { cron: string; scheduledTime: number }, env: Env, ctx: PlainContext): void | Promise<void>;
+}
+
+// biome-ignore lint/suspicious/noTsIgnore: only some projects have this type, and the emitted file must suit them all
+/** @ts-ignore */
+type CloudflareHandlers<Env> = ExportedHandler<Env>;
+
+/** A Worker's default export, such as a Hono app. */
+export type App<Env> = keyof ScheduledController extends never ? PlainHandlers<Env> : CloudflareHandlers<Env>;
+
+export type Handlers = Required<Pick<App<unknown>, "fetch" | "scheduled">>;
 
 /**
  * The Worker's handlers.

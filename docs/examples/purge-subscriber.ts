@@ -1,5 +1,8 @@
 // An application server that keeps values of one Weir cache in its own memory, and drops them on a purge.
-import { call } from "./call.ts";
+// Set WEIR_URL and WEIR_API_KEY.
+import { connect } from "weir/client";
+
+const weir = connect({ url: process.env.WEIR_URL ?? "", key: process.env.WEIR_API_KEY });
 
 interface Purge {
   cache: string;
@@ -9,26 +12,26 @@ interface Purge {
   all?: boolean;
 }
 
-interface Page {
-  events: { payload: Purge }[];
-  next: string;
-  missed: boolean;
-}
-
-/** Where to start. Ask before filling the memory, and store it with whatever outlives a restart. */
+/** Where to start. Ask before filling the memory. */
 export async function startingPoint(): Promise<string> {
-  return (await call<Page>("/topics/purges?after=latest")).next;
+  return (await weir.readEvents("purges", { after: "latest" })).next;
 }
 
-/** Waits for the purges that follow `after`, and returns the next `after`. Call it in a loop. */
-export async function dropPurged(cache: string, memory: Map<string, unknown>, after: string): Promise<string> {
-  const { events, next, missed } = await call<Page>(`/topics/purges?after=${after}&wait_ms=20000`);
-  if (missed) memory.clear();
-  for (const { payload: purge } of events) {
-    if (purge.cache !== cache) continue;
+/** Follows the purges after `after` until `signal` aborts. Store the result with whatever outlives a restart. */
+export async function dropPurged(
+  cache: string,
+  memory: Map<string, unknown>,
+  after: string,
+  signal: AbortSignal,
+): Promise<string> {
+  let place = after;
+  for await (const { id, missed, payload: purge } of weir.follow<Purge>("purges", { after, signal })) {
+    place = id;
+    if (missed) memory.clear();
+    if (purge?.cache !== cache) continue;
     // This memory knows its entries by key alone, so any wider purge empties it.
     if (purge.all || purge.tags?.length || purge.paths?.length) memory.clear();
     for (const key of purge.keys ?? []) memory.delete(key);
   }
-  return next;
+  return place;
 }

@@ -45,9 +45,8 @@ interface Results {
 
 type Result<Id extends keyof Operations> = Id extends keyof Results ? Results[Id] : Operations[Id]["reply"];
 
-type Arguments<Input> = object extends Input
-  ? [input?: Input, options?: CallOptions]
-  : [input: Input, options?: CallOptions];
+type Arguments<Input> =
+  Record<never, never> extends Input ? [input?: Input, options?: CallOptions] : [input: Input, options?: CallOptions];
 
 type Signature<Operation, Input, Reply> = Operation extends { section: infer Section extends string }
   ? (name: Name<Section>, ...rest: Arguments<Input>) => Promise<Reply>

@@ -4,6 +4,7 @@ import { execFile } from "node:child_process";
 import { test } from "node:test";
 import { promisify } from "node:util";
 import { bundle } from "../../npm/local/workerd.ts";
+import { startApp } from "./support/app.ts";
 import { API_KEY, startWeir } from "./support/weir.ts";
 
 const config = `
@@ -28,11 +29,11 @@ test("curl checks a limit and counts a visitor once", async (t) => {
 });
 
 test("a Worker is limited through a service binding", async (t) => {
-  const key = "a-key-that-is-not-local";
   const modules = await bundle(`export { default } from "./docs/examples/service-binding.ts";`);
-  const app = { name: "app", modules, bindings: { WEIR_API_KEY: key }, services: { WEIR: "weir-0" } };
-  const weir = await startWeir({ config, bindings: { WEIR_API_KEY: key }, workers: [app] }, t);
-  const visit = () => fetch(weir.workerd.url("app"), { headers: { "cf-connecting-ip": "192.0.2.1" } });
+  const caller = { name: "caller", modules, services: { WEIR: { name: "app", entrypoint: "WeirEntrypoint" } } };
+  const weir = await startApp({ config, source: "export default weir(config);", workers: [caller] });
+  t.after(() => weir.stop());
+  const visit = () => fetch(weir.workerd.url("caller"), { headers: { "cf-connecting-ip": "192.0.2.1" } });
   assert.equal(await (await visit()).text(), "Hello. You have 1 requests left.");
   assert.deepEqual([(await visit()).status, (await visit()).status], [200, 429]);
 });

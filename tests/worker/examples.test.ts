@@ -3,14 +3,14 @@ import assert from "node:assert/strict";
 import { DatabaseSync } from "node:sqlite";
 import { after, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { sendSome, welcome } from "../../docs/examples/email-queue.ts";
-import { pay, SCHEMA } from "../../docs/examples/payment.ts";
-import { dropPurged, startingPoint } from "../../docs/examples/purge-subscriber.ts";
-import { API_KEY, startWeir } from "./support/weir.ts";
+import { API_KEY, eventually, startWeir } from "./support/weir.ts";
 
 const weir = await startWeir({ config: `[queues.emails]\n[caches.users]\nttl = "1h"\n[caches.other]\nttl = "1h"` });
 after(() => weir.stop());
 Object.assign(process.env, { WEIR_URL: weir.url(), WEIR_API_KEY: API_KEY });
+const { sendEmails, welcome } = await import("../../docs/examples/email-queue.ts");
+const { pay, SCHEMA } = await import("../../docs/examples/payment.ts");
+const { dropPurged, startingPoint } = await import("../../docs/examples/purge-subscriber.ts");
 
 function accountWith(cents) {
   const db = new DatabaseSync(":memory:");
@@ -24,7 +24,7 @@ test("payments at once never overdraw the account", async () => {
   assert.deepEqual([payments.filter(({ status }) => status === "fulfilled").length, balance()], [3, 10]);
 });
 
-test("the SQL guard refuses a holder that stalled past its lease", async () => {
+test("the SQL guard refuses a stalled holder that has lost the lock", async () => {
   const { db, balance } = accountWith(100);
   const [stalling, woken] = [Promise.withResolvers(), Promise.withResolvers()];
   const stalled = pay(db, "ada", 80, () => {
@@ -32,6 +32,7 @@ test("the SQL guard refuses a holder that stalled past its lease", async () => {
     return woken.promise;
   });
   await stalling.promise;
+  await weir.redis.wipe();
   // It wakes at the worst time: between its successor's read and write.
   await pay(db, "ada", 70, async () => {
     woken.resolve();
@@ -40,12 +41,18 @@ test("the SQL guard refuses a holder that stalled past its lease", async () => {
   assert.equal(balance(), 30);
 });
 
-test("a welcome e-mail is sent once, after a failed try", async () => {
+test("a welcome e-mail is sent once, after a failed try", async (t) => {
+  t.mock.method(console, "error", () => {});
   await welcome(1, "ada@example.com");
   await welcome(1, "ada@example.com");
-  await sendSome(() => Promise.reject(new Error("the mail server is busy")));
-  const sent = [];
-  await sendSome(async (email) => void sent.push(email));
+  const [sent, stop] = [[], new AbortController()];
+  let tries = 0;
+  const send = async (email) => {
+    if (++tries === 1) throw new Error("the mail server is busy");
+    sent.push(email);
+    stop.abort();
+  };
+  await sendEmails(send, stop.signal);
   assert.deepEqual(sent, [{ to: "ada@example.com", subject: "Welcome" }]);
   assert.deepEqual(await weir.sql("SELECT id FROM queue_jobs"), []);
 });
@@ -54,17 +61,22 @@ test("a purge subscriber misses nothing while it is away, and learns of a wipe",
   const purge = async (cache, body) =>
     assert.equal((await weir.admin("POST", `/caches/${cache}/purge`, body)).status, 200);
   const memory = new Map(Object.entries({ a: 1, b: 2, c: 3 }));
-  const listening = dropPurged("users", memory, await startingPoint());
+  async function followUntil(size, after) {
+    const stop = new AbortController();
+    const following = dropPurged("users", memory, after, stop.signal);
+    await eventually(() => memory.size <= size).finally(() => stop.abort());
+    return following;
+  }
+  const listening = followUntil(2, await startingPoint());
   await purge("users", { keys: ["a"] });
   const stored = await listening;
   assert.deepEqual([...memory.keys()], ["b", "c"]);
 
-  await purge("users", { keys: ["b"] });
   await purge("other", { all: true });
-  const later = await dropPurged("users", memory, stored);
+  await purge("users", { keys: ["b"] });
+  const later = await followUntil(1, stored);
   assert.deepEqual([...memory.keys()], ["c"]);
 
   await weir.redis.wipe();
-  await dropPurged("users", memory, later);
-  assert.equal(memory.size, 0);
+  await followUntil(0, later);
 });
