@@ -2,6 +2,7 @@ import { dirname } from "node:path";
 import { parseArgs } from "node:util";
 import { readConfig, validator } from "../lib/config.ts";
 import { hasBuiltInOrigin } from "../lib/project.ts";
+import { updateTypes } from "../lib/types.ts";
 
 export async function run(args: string[]): Promise<void> {
   const { values, positionals } = parseArgs({
@@ -11,6 +12,7 @@ export async function run(args: string[]): Promise<void> {
   });
   const hasOrigin = hasBuiltInOrigin(dirname(values.config));
   const text = await readConfig(values.config, hasOrigin);
+  updateTypes(values.config, text);
   console.log(`${values.config} is valid`);
   const { explain } = await validator();
   for (const url of positionals) {

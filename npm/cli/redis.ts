@@ -1,10 +1,13 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { existsSync } from "node:fs";
 import { parseArgs } from "node:util";
+import { readConfig } from "../lib/config.ts";
 import { Failure, wholeNumber } from "../lib/failure.ts";
 import { exitOnSignal } from "../lib/lifetime.ts";
 import { findDatabase, findWranglerFile, parseWranglerFile } from "../lib/project.ts";
 import { developmentSecrets, formatSecrets, isLoopback, LOCAL_REDIS } from "../lib/secrets.ts";
+import { updateTypes } from "../lib/types.ts";
 import { migrateLocal, stateFolder } from "./dev/database.ts";
 import { claimPort } from "./dev/port.ts";
 import { startLocalRedis, startSwitch } from "./dev/redis.ts";
@@ -34,6 +37,7 @@ export async function run(args: string[]): Promise<void> {
     options: { port: { type: "string" }, env: { type: "string" }, persist: { type: "boolean", default: false } },
   });
   exitOnSignal();
+  if (existsSync("weir.toml")) updateTypes("weir.toml", await readConfig("weir.toml"));
   const own = developmentSecrets(".", values.env);
   const named = URL.parse(own.UPSTASH_REDIS_REST_URL ?? "");
   const wanted = { ...LOCAL_REDIS, ...(named && isLoopback(named) && own) };

@@ -59,6 +59,11 @@ export function parseWranglerFile(path: string, text = readText(path)): WorkerSe
   }
 }
 
+/** Whether the user wrote this entry. A framework's may be in a package, or be written by each build. */
+export function isOwnEntry(folder: string, main: string): boolean {
+  return existsSync(resolve(folder, main)) && !/^(\.\/)?(\.[^./][^/]*|node_modules|dist|build)\//.test(main);
+}
+
 /** The trigger that runs Weir's cron. */
 export function cronOf({ vars }: WorkerSettings): string {
   return String(vars?.WEIR_CRON ?? CRON);

@@ -30,6 +30,9 @@ export function workerFiles(home: string, module: string): { entry: string; sett
     entry: `import { weir } from ${JSON.stringify(module)};
 import config from "./weir.toml";
 
+// For other Workers that call Weir over a service binding.
+export { WeirEntrypoint } from ${JSON.stringify(module)};
+
 export default weir(config);
 `,
     settings: { ...settings, main: "worker.js", d1_databases: [{ ...database, migrations_dir: `${home}/migrations` }] },

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { existsSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { unstable_readConfig as readWranglerConfig } from "wrangler";
@@ -126,6 +126,17 @@ test("each environment gets a database, and an application keeps its own every-m
   // A .dev.vars would hide the .env from wrangler.
   assert.equal(existsSync(join(cwd, ".dev.vars")), false);
   assert.match(read(cwd, ".env"), /^MINE=1\n.*WEIR_SECRET='local-/s);
+});
+
+test("a typed project gets the names in weir.toml beside its entry, and check keeps them current", async () => {
+  const cwd = scratch({ "wrangler.toml": 'main = "edge/index.ts"', "tsconfig.json": "{}" });
+  mkdirSync(join(cwd, "edge"));
+  writeFileSync(join(cwd, "edge/index.ts"), "");
+  assert.match(await init(cwd), /Wrote edge\/weir-env\.d\.ts.*import config from "\.\.\/weir\.toml"/s);
+  assert.match(read(cwd, "edge/weir-env.d.ts"), /caches: "queries" \| "pages"/);
+  writeFileSync(join(cwd, "weir.toml"), "[queues.emails]");
+  await succeed([...WEIR, "check"], { cwd });
+  assert.match(read(cwd, "edge/weir-env.d.ts"), /queues: "emails"/);
 });
 
 test("in a subfolder, init and deploy never read the parent's config", async () => {

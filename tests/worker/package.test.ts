@@ -6,6 +6,7 @@ import { before, test } from "node:test";
 import { packaged } from "../../npm/lib/paths.ts";
 import { scratch } from "../../npm/lib/scratch.ts";
 import { run, startDev, succeed } from "./support/command.ts";
+import { tarball } from "./support/tarball.ts";
 import { tour } from "./support/tour.ts";
 
 const cwd = scratch({ "package.json": "{}" });
@@ -18,8 +19,7 @@ before(async () => {
   for (const [name, program] of Object.entries({ node: process.execPath, sh: "sh", "redis-server": redis })) {
     symlinkSync((await succeed(["sh", "-c", 'command -v "$0"', program])).trim(), join(bin, name));
   }
-  const tarball = await succeed(["npm", "pack", "--silent", "--pack-destination", cwd], { cwd: packaged() });
-  await succeed(["npm", "install", "--prefer-offline", "--no-audit", "--no-fund", `./${tarball.trim()}`], { cwd });
+  await succeed(["npm", "install", "--prefer-offline", "--no-audit", "--no-fund", await tarball()], { cwd });
   await succeed([weir, "init"], user);
 });
 

@@ -8,6 +8,7 @@ import { exitOnSignal } from "../../lib/lifetime.ts";
 import { builtInOrigin, cronOf, findWranglerFile } from "../../lib/project.ts";
 import { scratch } from "../../lib/scratch.ts";
 import { developmentSecrets, hasOwnRedis, keysIn, type Secrets } from "../../lib/secrets.ts";
+import { updateTypes } from "../../lib/types.ts";
 import { QUIET, readWorker } from "../../lib/wrangler.ts";
 import { localBindings } from "../../local/bindings.ts";
 import { DEMO_POST, startDemo } from "../../local/demo.ts";
@@ -77,7 +78,9 @@ export async function run(args: string[]): Promise<void> {
   const { secrets, redis } = await startBackEnd(own, persist);
   const demo = await startDemo();
   const loadConfig = async () => {
-    const config = parseConfig(own.WEIR_CONFIG ?? (await readConfig(configFile, !!builtIn)));
+    const written = await readConfig(configFile, !!builtIn);
+    updateTypes(configFile, written);
+    const config = parseConfig(own.WEIR_CONFIG ?? written);
     if (!builtIn) config.origin = values.origin ?? config.origin ?? demo.url;
     const text = stringify(redis && !own.CACHE_REDIS_REST_URL ? config : apartFromDeployment(config));
     await checkConfig(values.origin ? "--origin" : "WEIR_CONFIG", text, !!builtIn);

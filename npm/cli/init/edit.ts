@@ -85,7 +85,7 @@ function tomlCandidates(text: string, { path, value }: Edit, eol: string): strin
     ...after(/=\s*\[(?=\s*\])/g, item),
     ...after(/=\s*\[/g, `${item}, `),
     text.trimEnd() + `\n\n${tables.trim()}\n`.replaceAll("\n", eol),
-    ...after(/^[ \t]*(\[|compatibility_date).*$/gm, eol + setting),
+    ...after(/^[ \t]*(\[|main\b).*$/gm, eol + setting),
     ...after(/\{(?=\s*\})/g, ` ${setting} `),
     ...after(/\{/g, ` ${setting},`),
   ];

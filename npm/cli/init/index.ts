@@ -2,10 +2,12 @@ import { existsSync, readdirSync, writeFileSync } from "node:fs";
 import { posix } from "node:path";
 import { parseArgs } from "node:util";
 import { stringify } from "smol-toml";
+import { readConfig } from "../../lib/config.ts";
 import { Failure } from "../../lib/failure.ts";
 import { packaged } from "../../lib/paths.ts";
-import { findWranglerFile, parseWranglerFile } from "../../lib/project.ts";
+import { findWranglerFile, isOwnEntry, parseWranglerFile } from "../../lib/project.ts";
 import { list, readText } from "../../lib/text.ts";
+import { updateTypes } from "../../lib/types.ts";
 import { workerFiles } from "../../lib/wrangler.ts";
 import { additionsTo } from "./additions.ts";
 import { applyEdit } from "./edit.ts";
@@ -69,6 +71,7 @@ async function existingProject(file: string, options: Options, { home, module }:
     throw new Failure(`--name and --origin are for a new Worker, but this folder has ${file}: use an empty folder`);
   }
 
+  if (hasConfig) await readConfig("weir.toml", true);
   const changes = hasConfig ? [] : [await configFile({ home, preset: options.for, isApplication: true })];
   if (additions.length > 0) {
     const text = additions.reduce((edited, addition) => applyEdit(file, edited, addition), readText(file));
@@ -79,8 +82,7 @@ async function existingProject(file: string, options: Options, { home, module }:
 
 function howToWrap(main: string, module: string, weir: string): string {
   const usesVite = readdirSync(".").some((file) => /^(vite|astro)\.config\./.test(file));
-  // A framework's entry may be in a package, or be written by each build.
-  const isOwn = existsSync(main) && !/^(\.\/)?(\.[^./]|node_modules|dist|build)/.test(main);
+  const isOwn = isOwnEntry(".", main);
   const fromEntry = (path: string) => posix.relative(isOwn ? posix.dirname(main) : ".", path).replace(/^(?!\.)/, "./");
   const lines = [
     ...(isOwn ? [] : [`import app from "${existsSync(main) ? fromEntry(main) : main}";`]),
@@ -110,6 +112,8 @@ export async function run(args: string[]): Promise<void> {
     writeFileSync(file, text, { mode: isSecret ? 0o600 : 0o644 });
     console.log(`${verb} ${file}:${notes.length > 1 ? "\n  " : " "}${notes.join("\n  ")}`);
   }
+  const types = updateTypes("weir.toml", readText("weir.toml"));
+  if (types) console.log(`Wrote ${types}: the type of env.WEIR, with the names in weir.toml`);
   if (!found.isInstalled) console.log(`These use the Weir in ${packaged()}, so they work on this machine only.`);
   console.log(`\n${plan.next}`);
 }
