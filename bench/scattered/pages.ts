@@ -67,15 +67,18 @@ function variant(label: string, config: string, gapMs?: number): Row {
 export const spaced = variant("with requests 3 s apart", EXACT, 3000);
 export const relaxed = variant('with `exact = false` and `memory = "30s"`', RELAXED);
 
-export const replayed: Row = async (inputs) => {
+export const replayed: Row = (inputs) => {
   const visits = untilTwoThirdsHit(inputs.visits);
   const first = visits[0]?.time ?? 0;
-  const { commands } = await simulate(
-    { config: EXACT },
-    { start: first + futureShift(first), redisDelayMs: 0 },
-    (simulation) => replay(simulation, visits, { requestsPerIsolate: REQUESTS_PER_ISOLATE }),
-  );
-  return [{ figure: "Commands a page, as `weir replay` counts them", weir: commands / visits.length }];
+  return simulate({ config: EXACT }, { start: first + futureShift(first), redisDelayMs: 0 }, async (simulation) => {
+    const began = performance.now();
+    const { commands } = await replay(simulation, visits, { requestsPerIsolate: REQUESTS_PER_ISOLATE });
+    const seconds = (performance.now() - began) / 1000;
+    return [
+      { figure: "Commands a page, as `weir replay` counts them", weir: commands / visits.length },
+      { figure: "Lines a second in that replay", weir: visits.length / seconds, target: "1,000" },
+    ];
+  });
 };
 
 function accuracy({ visits: log, quick }: Inputs, perIsolate: number): Promise<Line[]> {

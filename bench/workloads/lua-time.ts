@@ -130,7 +130,8 @@ export default {
   async study({ quick }) {
     const origin = () => ({ headers: { "cache-tag": tags(0).join() }, body: text(1000 * KB) });
     const weir = await startWeir({ config, origin, front: { lua: "gopher" } });
-    const rounds = quick ? 1 : 3;
+    // The first round also compiles each script, so there are at least two.
+    const rounds = quick ? 2 : 3;
     /** For each step, the slowest script call of each round. */
     const slowest = new Map(Object.keys(STEPS).map((name) => [name, many(rounds, () => 0)]));
     const digests = new Set<string>();
@@ -155,7 +156,10 @@ export default {
       await weir.stop();
     }
     if (failures.size > 0) process.exitCode = 1;
-    const medians = [...slowest].map(([name, times]) => ({ name, ms: times.sort((a, b) => a - b)[rounds >> 1] ?? 0 }));
+    const medians = [...slowest].map(([name, times]) => ({
+      name,
+      ms: times.sort((a, b) => a - b)[(rounds - 1) >> 1] ?? 0,
+    }));
     const rows = medians.filter(({ ms }) => ms > 0).sort((a, b) => b.ms - a.ms);
     return [
       [

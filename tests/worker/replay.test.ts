@@ -3,9 +3,11 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { gzipSync } from "node:zlib";
 import { estimateMonth } from "../../npm/cli/replay/month.ts";
+import { Simulation } from "../../npm/cli/replay/simulation.ts";
 import { readAccessLog } from "../../npm/lib/access-log.ts";
 import { packaged } from "../../npm/lib/paths.ts";
 import { scratch } from "../../npm/lib/scratch.ts";
+import { bundle } from "../../npm/local/workerd.ts";
 import { run, succeed } from "./support/command.ts";
 import { startOrigin } from "./support/origin.ts";
 
@@ -219,4 +221,38 @@ test("the estimate picks the cheapest plans, and the allowance that runs out fir
   assert.deepEqual(ofADay({ commands: 249_000, rowsWritten: 2e6 }, 998_560), [
     ...[7_500_000, "fixed 10.00", "Workers Paid 21.00", "rowsWritten"],
   ]);
+});
+
+test("a simulated Worker has new isolates, one Cache API and subscriptions, all on the simulated clock", async () => {
+  const modules = await bundle(`
+    let served = 0;
+    export default {
+      async fetch(request, env) {
+        const [began, cached] = [Date.now(), await caches.default.match(request.url)];
+        const page = new Response("page").body.pipeThrough(new CompressionStream("gzip"));
+        if (!cached) await caches.default.put(request.url, new Response(page, { headers: { "cache-control": "max-age=60" } }));
+        const { body } = await fetch(env.UPSTASH_REDIS_REST_URL + "/subscribe/news", {
+          method: "POST",
+          headers: { authorization: "Bearer " + env.UPSTASH_REDIS_REST_TOKEN, accept: "text/event-stream" },
+          signal: AbortSignal.timeout(30_000),
+        });
+        const events = body.pipeThrough(new TextDecoderStream()).getReader();
+        const first = (await events.read()).value.trim();
+        await events.read().catch(() => {});
+        return Response.json([++served, Boolean(cached), first, Date.now() - began]);
+      },
+    };`);
+  const visit = { call: { url: "https://example.com/" }, wantsBody: true };
+  const { outcomes } = await Simulation.run({ modules, start: Date.now() }, (simulation) =>
+    simulation.play([visit, visit, { ...visit, freshIsolate: true }]),
+  );
+  const subscribed = "data: subscribe,news,1";
+  assert.deepEqual(
+    outcomes.map(({ body }) => JSON.parse(body)),
+    [
+      [1, false, subscribed, 30_000],
+      [2, true, subscribed, 30_000],
+      [1, false, subscribed, 30_000],
+    ],
+  );
 });

@@ -16,6 +16,12 @@ Object.assign(globalThis, {
   clearTimeout: (id: number) => timers.delete(id),
 });
 
+AbortSignal.timeout = (ms) => {
+  const controller = new AbortController();
+  setTimeout(() => controller.abort(new DOMException("The operation was aborted due to timeout", "TimeoutError")), ms);
+  return controller.signal;
+};
+
 /** Stops the clock until this I/O is done. */
 export function stopClockFor<T>(io: Promise<T>): Promise<T> {
   const release = () => inFlight.delete(io);
@@ -44,6 +50,8 @@ function fireNext(latest: number): boolean {
 
 /** Sets the clock, which may take back the time that the last batch's background work needed. */
 export function resumeAt(time: number): void {
+  // Timers end with the real request that set them.
+  timers.clear();
   now = time;
 }
 

@@ -38,7 +38,7 @@ function interceptFetch(env: Env): void {
   };
   globalThis.fetch = async (input, init) => {
     const { batch, meter, step } = playing;
-    if (new URL(input instanceof Request ? input.url : input).origin === env.UPSTASH_REDIS_REST_URL) {
+    if (`${input instanceof Request ? input.url : input}/`.startsWith(`${env.UPSTASH_REDIS_REST_URL}/`)) {
       const response = await stopClockFor(askRedis(input, init));
       if (batch.redisDelayMs > 0) await new Promise((resolve) => setTimeout(resolve, batch.redisDelayMs));
       return response;
