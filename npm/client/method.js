@@ -52,12 +52,23 @@ export function createMethod(call, { transport, retries, timeout_ms }) {
     call.send ??
     (method === "GET" || method === "DELETE" ? (query) => ({ query }) : (input) => ({ body: JSON.stringify(input) }));
 
+  /** @type {NonNullable<Call["read"]>} */
+  function readSuccess(reply, name, input) {
+    try {
+      return read(reply, name, input);
+    } catch (cause) {
+      if (!(cause instanceof SyntaxError)) throw cause;
+      const message = `${call.route} got a reply that is not JSON: ${text(reply).slice(0, 200)}`;
+      throw new WeirError(message, { status: reply.status, cause });
+    }
+  }
+
   /** @type {(name: string, input?: any, options?: CallOptions) => Promise<unknown>} */
   async function run(name, input = {}, { signal, idempotency_key } = {}) {
     let { query, headers, body } = send(input);
     const path = end === undefined ? start : start + encodeURIComponent(name) + end;
     const target = query ? path + queryString(query) : path;
-    const key = idempotency_key ?? (repeat === "with-key" && retries > 0 ? crypto.randomUUID() : undefined);
+    const key = idempotency_key ?? (repeat === "with-key" && retries > 0 ? `retry-${crypto.randomUUID()}` : undefined);
     // A header carries ASCII only.
     if (key !== undefined) headers = { ...headers, "idempotency-key": key.replace(/[^ -~]/gu, encodeURIComponent) };
     const allowedRetries = (typeof repeat === "function" ? repeat(input) : repeat) ? retries : 0;
@@ -77,7 +88,7 @@ export function createMethod(call, { transport, retries, timeout_ms }) {
           cause instanceof WeirError ? cause : new WeirError(`${method} ${path} got no reply: ${cause}`, { cause });
       }
       if (reply) {
-        if (reply.status < 300) return read(reply, name, input);
+        if (reply.status < 300) return readSuccess(reply, name, input);
         const refusal = isJson(reply) ? refusals?.[reply.status]?.(reply, name, input) : undefined;
         if (refusal) return refusal;
         error = errorFrom(`${method} ${path}`, reply);

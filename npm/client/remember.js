@@ -21,6 +21,7 @@ const parse = (text) => (text === "" ? undefined : JSON.parse(text));
 export async function remember(weir, cache, key, compute, { ttl_ms, tags, wait_ms = 15_000 } = {}) {
   const deadline = Date.now() + wait_ms;
   let lease;
+  let stale;
   for (let polls = 0; ; polls++) {
     const entry = await weir.getValue(cache, { key }).catch((error) => {
       // Weir answers a read with 503 only for a cache that is set to shield its origin during an outage.
@@ -28,12 +29,20 @@ export async function remember(weir, cache, key, compute, { ttl_ms, tags, wait_m
     });
     if (!entry) break;
     if (entry.found && !entry.lease) return parse(entry.value);
-    lease = entry.lease;
+    ({ lease, value: stale } = entry);
     if (lease || entry.degraded || Date.now() >= deadline) break;
     await sleep(Math.min(backoff(polls, 1000), deadline - Date.now()));
   }
 
-  const value = JSON.stringify(await compute()) ?? "";
+  let value;
+  try {
+    value = JSON.stringify(await compute()) ?? "";
+  } catch (error) {
+    if (stale === undefined) throw error;
+    // Weir gives out a stale value only while the cache's settings allow its use.
+    console.error(error);
+    return parse(stale);
+  }
   // Without a lease, the write could bring back a value that was purged meanwhile.
   if (lease) {
     await weir.putValue(cache, { key, value, lease, ttl_ms, tag: tags }).catch((error) => {

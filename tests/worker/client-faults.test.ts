@@ -69,7 +69,9 @@ test("retries and waits are bounded", async () => {
   await eventually(() => mishaps.length === 0);
 });
 
-test("another server's 429 or redirect is not taken for Weir's answer", async () => {
+test("another server's page, 429 or redirect is not taken for Weir's answer", async () => {
+  mishaps.push((response) => response.end("<html>Welcome</html>"));
+  await assert.rejects(weir.limit("api", { key: "b" }), { name: "WeirError", message: /not JSON: <html>/ });
   mishaps.push((response) => response.writeHead(429).end("Slow down"));
   await assert.rejects(weir.limit("api", { key: "b" }), { status: 429, message: /Slow down/ });
   mishaps.push((response) => response.writeHead(301, { location: "/_weir/v1/health" }).end());
