@@ -6,23 +6,28 @@ import { developmentSecrets, isLoopback, keysIn, readSecrets } from "./secrets.t
 const TIMEOUT_MS = 60_000;
 const PAUSES_MS = [500, 2000, 5000];
 
+/** The key is WEIR_ADMIN_KEY, from the file or else the environment. A loopback address falls back on the local one. */
+export function findWeir(address: string, secretsFile?: string): { origin: string; key: string } {
+  const bare = !address.includes("://");
+  const url = URL.parse(bare ? `https://${address}` : address);
+  if (!url) throw new Failure(`"${address}" is not a URL`);
+  if (bare && isLoopback(url)) url.protocol = "http:";
+  if (url.protocol !== "https:" && !isLoopback(url)) {
+    throw new Failure(`the admin key would travel unencrypted: use https://${url.host}`);
+  }
+  const given = (secretsFile ? readSecrets(secretsFile) : process.env).WEIR_ADMIN_KEY;
+  const [key] = keysIn(given || (isLoopback(url) ? developmentSecrets(".").WEIR_ADMIN_KEY : ""));
+  if (!key) throw new Failure("set WEIR_ADMIN_KEY, or name a file that has it with --secrets-file");
+  return { origin: url.origin, key };
+}
+
 export class AdminApi {
   readonly origin: string;
   readonly #key: string;
 
-  /** The key is WEIR_ADMIN_KEY, from the file or else the environment. A loopback address falls back on the local one. */
   constructor(address: string, secretsFile?: string) {
-    const bare = !address.includes("://");
-    const url = URL.parse(bare ? `https://${address}` : address);
-    if (!url) throw new Failure(`"${address}" is not a URL`);
-    if (bare && isLoopback(url)) url.protocol = "http:";
-    if (url.protocol !== "https:" && !isLoopback(url)) {
-      throw new Failure(`the admin key would travel unencrypted: use https://${url.host}`);
-    }
-    const given = (secretsFile ? readSecrets(secretsFile) : process.env).WEIR_ADMIN_KEY;
-    const [key] = keysIn(given || (isLoopback(url) ? developmentSecrets(".").WEIR_ADMIN_KEY : ""));
-    if (!key) throw new Failure("set WEIR_ADMIN_KEY, or name a file that has it with --secrets-file");
-    this.origin = url.origin;
+    const { origin, key } = findWeir(address, secretsFile);
+    this.origin = origin;
     this.#key = key;
   }
 

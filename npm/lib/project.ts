@@ -26,6 +26,7 @@ export interface WorkerSettings {
   compatibility_date?: string;
   compatibility_flags?: string[];
   pages_build_output_dir?: string;
+  build?: { command?: string };
   vars?: Record<string, unknown>;
   secrets?: { required?: string[] };
   d1_databases?: Database[];

@@ -32,7 +32,7 @@ const HOME = `<h1>River works</h1>
 function post(id: string): string {
   return `<h1>${id}</h1>
 <p>${POSTS.get(id)}</p>
-<p>${badge(id)}</p>
+<p data-views="${id}"></p>
 <p><small>The origin made this page at ${new Date().toISOString()}. Reload: while that stays the same, the cache is answering.</small></p>
 <p><a href="/">All posts</a></p>`;
 }

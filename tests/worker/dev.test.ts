@@ -51,10 +51,9 @@ test("scripts/dev serves the demo, passes its own diagnosis, and leaves nothing 
 test("dev uses the config's origin and the user's Redis, apart from a deployment's keys, and follows edits", async (t) => {
   const [origin, redis] = await Promise.all([startOrigin(), Front.start()]);
   t.after(() => Promise.all([origin.stop(), redis.stop()]));
-  const cwd = scratch({
-    "weir.toml": `origin = "${origin.url}"\n${limitOf(7)}`,
-    ".dev.vars": `UPSTASH_REDIS_REST_URL=${redis.url}\nUPSTASH_REDIS_REST_TOKEN=${redis.token}`,
-  });
+  const cwd = scratch({ ".dev.vars": `UPSTASH_REDIS_REST_URL=${redis.url}\nUPSTASH_REDIS_REST_TOKEN=${redis.token}` });
+  await succeed([...WEIR, "init"], { cwd });
+  writeFileSync(join(cwd, "weir.toml"), `origin = "${origin.url}"\n${limitOf(7)}`);
   const dev = await startDev(t, [...WEIR, "dev"], { cwd });
   const limit = async () => (await call(dev, "POST", "/limits/api", { key: "a" })).limit;
   assert.equal(await (await fetch(`${dev.url}/about`)).text(), "page /about");

@@ -92,7 +92,8 @@ export async function run(args: string[]): Promise<void> {
   const state = project || persist ? stateFolder(".") : scratch();
   if (persist) await migrateLocal(file, database, state, env);
   const temporary = persist ? undefined : { ...database, id: await temporaryDatabase(file, database, state) };
-  const { url, setConfig } = await startWorker({ file, env, port, state, secrets, database: temporary }, text);
+  const options = { file, env, buildCommand: settings.build?.command, port, state, secrets, database: temporary };
+  const { url, setConfig } = await startWorker(options, text);
   watchFile(configFile, { interval: 300 }, () =>
     loadConfig()
       .then(({ text }) => setConfig(text))

@@ -8,10 +8,14 @@ import { scratch } from "../../lib/scratch.ts";
 import type { Secrets } from "../../lib/secrets.ts";
 import { configToRun, workerFiles } from "../../lib/wrangler.ts";
 
+/** A build step that only runs `weir check`, which `dev` does by itself. */
+const WEIR_CHECK = /^[^&|;]*(weir(\.js)?|cli\/main\.ts)"? check$/;
+
 export interface WorkerOptions {
   /** The wrangler config. */
   file: string;
   env?: string;
+  buildCommand?: string;
   port: number;
   state: string;
   /** Over the project's own. */
@@ -34,7 +38,7 @@ export function standInProject(): string {
 
 export async function startWorker(options: WorkerOptions, config: string): Promise<RunningWorker> {
   const { unstable_startWorker: start } = await import("wrangler");
-  const { file, env, port, state, secrets, database } = options;
+  const { file, env, buildCommand = "", port, state, secrets, database } = options;
   const bindings = (text: string) => ({
     ...Object.fromEntries(
       Object.entries({ ...secrets, WEIR_CONFIG: text }).map(([name, value]) => [
@@ -48,6 +52,8 @@ export async function startWorker(options: WorkerOptions, config: string): Promi
     config: configToRun(file),
     env,
     bindings: bindings(config),
+    // Wrangler holds every request while a build step is failing, so a bad edit to weir.toml would stop the site.
+    build: WEIR_CHECK.test(buildCommand) ? { custom: { command: "" } } : undefined,
     dev: {
       server: { hostname: "127.0.0.1", port, secure: false },
       inspector: { port: 0 },
@@ -58,18 +64,20 @@ export async function startWorker(options: WorkerOptions, config: string): Promi
       inferOriginFromRoutes: false,
     },
   }).catch((error: Error) => {
-    throw new Failure(`wrangler cannot run ${file}: ${error.message}`);
+    throw new Failure(`wrangler cannot run ${file}: ${causeOf(error)}`);
   });
 
   const failed = new Promise<never>((_, reject) => {
     for (const event of ["error", "buildFailed"]) {
-      worker.raw.on(event, (error) =>
-        reject(new Failure(`the Worker did not start: ${(error.cause ?? error).message}`)),
-      );
+      worker.raw.on(event, (error) => reject(new Failure(`the Worker did not start: ${causeOf(error)}`)));
     }
   });
   const url = await Promise.race([worker.url.then(expectWeir), failed]);
   return { url, setConfig: async (text) => void (await worker.patchConfig({ bindings: bindings(text) })) };
+}
+
+function causeOf(error: Error): string {
+  return error.cause ? causeOf(error.cause as Error) : error.message;
 }
 
 async function expectWeir(url: URL): Promise<URL> {

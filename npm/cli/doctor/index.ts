@@ -1,28 +1,13 @@
 import { existsSync } from "node:fs";
 import { parseArgs } from "node:util";
+import { findWeir } from "../../lib/admin.ts";
 import { Failure } from "../../lib/failure.ts";
-import {
-  deploySecretsFile,
-  developmentSecrets,
-  isLoopback,
-  keysIn,
-  readSecrets,
-  type Secrets,
-} from "../../lib/secrets.ts";
+import { deploySecretsFile, developmentSecrets, readSecrets, type Secrets } from "../../lib/secrets.ts";
 import { type Finding, printFindings } from "./findings.ts";
 
 interface Status {
   ok: boolean;
   findings: Finding[];
-}
-
-function statusUrl(address: string): URL {
-  const bare = !address.includes("://");
-  const url = URL.parse("/_weir/v1/status", bare ? `https://${address}` : address);
-  if (!url) throw new Failure(`"${address}" is not a URL`);
-  if (bare && isLoopback(url)) url.protocol = "http:";
-  if (url.protocol === "https:" || isLoopback(url)) return url;
-  throw new Failure(`the admin key would travel unencrypted: use https://${url.host}`);
 }
 
 async function fetchStatus(url: URL, key: string): Promise<Status> {
@@ -39,11 +24,8 @@ async function fetchStatus(url: URL, key: string): Promise<Status> {
 }
 
 async function diagnose(address: string, file: string | undefined): Promise<boolean> {
-  const url = statusUrl(address);
-  const given = (file ? readSecrets(file) : process.env).WEIR_ADMIN_KEY;
-  const [key] = keysIn(given || (isLoopback(url) ? developmentSecrets(".").WEIR_ADMIN_KEY : ""));
-  if (!key) throw new Failure("set WEIR_ADMIN_KEY, or name a file that has it with --secrets-file");
-  const { ok, findings } = await fetchStatus(url, key);
+  const { origin, key } = findWeir(address, file);
+  const { ok, findings } = await fetchStatus(new URL("/_weir/v1/status", origin), key);
   printFindings(findings);
   return ok;
 }

@@ -38,4 +38,4 @@ document.querySelector("#login")?.addEventListener("click", async () => {
 
 refresh();
 // A view is counted just after its page is sent, and cron ranks it some seconds later.
-setInterval(refresh, 5000);
+for (const seconds of [2, 12, 25]) setTimeout(refresh, seconds * 1000);
