@@ -77,7 +77,7 @@ do
   end
 
   function hashes.number(key, field)
-    return tonumber(string.match(hashes.get(key, field) or "", "^%d+$")) or 0
+    return batch.match_number(hashes.get(key, field), "^%d+$") or 0
   end
 
   function hashes.increase(key, field, by)

@@ -8,6 +8,10 @@ globals:
   redis:
     any: true
   # Defined by one file of a script and used by the next.
+  take:
+    any: true
+  idempotency:
+    any: true
   batch:
     any: true
   buffer:

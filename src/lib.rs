@@ -1,62 +1,53 @@
-//! Weir: rate limits, counters, a cache, locks and queues on Redis over HTTP.
+//! The Worker: it wires Weir's features to HTTP and to cron.
 //!
-//! A request enters through `runtime`, the only module that knows Workers, and reaches
-//! [`handle`]. That passes it to the [`api`] or the [`gateway`], which call the same features.
-//! Features reach the world only through a [`Cx`], so they also run under `cargo test`.
+//! A request enters through `runtime`, the only module that knows Workers, and reaches [`handle`].
+//! That passes it to the [`api`] or the [`gateway`], which call the same features. Those are the
+//! crates in `crates/features/`. docs/architecture.md has the whole map.
 
 // A panic fails every request in the isolate.
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable, clippy::todo)]
 #![deny(clippy::indexing_slicing, clippy::string_slice)]
 
-// The two faces, and the schedule.
+// The ways in.
 pub mod api;
 pub mod cron;
 pub mod gateway;
 
-// Features. Each has `config.rs` for its section of weir.toml, `api.rs` for its routes, and
-// its scripts in `lua/<feature>/`.
-pub mod cache;
-pub mod counter;
-pub mod limit;
-pub mod lock;
-pub mod queue;
-pub mod snapshot;
-pub mod topic;
-
-// Seeing what it does.
-pub mod dashboard;
-pub mod metrics;
-pub mod status;
-
-// What the features stand on.
+// Wiring.
 pub mod app;
 pub mod config;
-pub mod cx;
-pub mod gather;
-pub mod handoff;
-pub mod host;
-pub mod http;
-pub mod json;
-pub mod log;
-mod packed;
-pub mod redis;
-pub mod secrets;
-pub mod sql;
-pub mod time;
+pub mod problem;
+
+// Seeing what Weir does.
+mod dashboard;
+pub mod metrics;
+pub mod status;
 
 #[cfg(target_arch = "wasm32")]
 mod runtime;
 
-pub use cx::Cx;
+use weir_platform::Context;
+use weir_platform::http::{Request, Response};
+
+use self::app::App;
 
 /// Answers one HTTP request.
-pub async fn handle(cx: Cx, request: http::Request) -> http::Response {
+pub async fn handle(app: &'static App, cx: Context, request: Request) -> Response {
     let response = match own_path(request.path()) {
-        Some(rest) if rest.starts_with("/v1/") => api::handle(&cx, &request).await,
+        Some(rest) if rest.starts_with("/v1/") => {
+            api::handle(app, &cx, &request, api::Caller::Http).await
+        }
         Some(_) => dashboard::serve(&request),
-        None => gateway::handle(&cx, &request).await,
+        None => gateway::handle(app, &cx, &request).await,
     };
-    metrics::after_request(&cx);
+    app.metrics.after_request(&cx);
+    response
+}
+
+/// Answers an API call from the user's own code in this Worker, which needs no key.
+pub async fn call(app: &'static App, cx: Context, request: Request) -> Response {
+    let response = api::handle(app, &cx, &request, api::Caller::InProcess).await;
+    app.metrics.after_request(&cx);
     response
 }
 

@@ -8,16 +8,17 @@
 local cache = { heads = {} }
 
 -- Always in the log, so that its absence shows an eviction.
-cache.WITNESS = "!"
+cache.SENTINEL = "!"
 
-function cache.head(keys, stored)
-  local key = keys[1]
+-- Every request starts with its cache's two keys.
+function cache.take_head()
+  local key, log = take.key(), take.key()
   if not cache.heads[key] then
     local epoch, sequence, floor, purges, expires_at =
-      string.match(stored[key] or "", "^(%d+) (%d+) (%d+) (%d+) (%d+)$")
+      string.match(batch.strings()[key] or "", "^(%d+) (%d+) (%d+) (%d+) (%d+)$")
     cache.heads[key] = {
       key = key,
-      log = keys[2],
+      log = log,
       epoch = epoch,
       sequence = tonumber(sequence or 0),
       floor = tonumber(floor or 0),
@@ -70,7 +71,7 @@ end
 -- Announces a mark that will be judged, so that one command serves all of them.
 function cache.expect(head, mark)
   if is_in_range(head, mark) and mark.sequence < head.sequence then
-    want(head, cache.WITNESS)
+    want(head, cache.SENTINEL)
     for selector in string.gmatch(mark.selectors, "%S+") do
       want(head, "h" .. selector)
       want(head, "s" .. selector)
@@ -80,7 +81,9 @@ end
 
 local function read_log(head)
   for i, score in ipairs(batch.call_sliced("ZMSCORE", head.log, head.unread)) do
-    head.scores[head.unread[i]] = tonumber(score) or false
+    -- The sentinel's score is infinite, which gopher-lua cannot read as a number.
+    local member = head.unread[i]
+    head.scores[member] = score and (member == cache.SENTINEL or tonumber(score) or false)
   end
   head.unread = {}
 end
@@ -94,7 +97,7 @@ function cache.judge(head, mark)
   end
   cache.expect(head, mark)
   read_log(head)
-  if not head.scores[cache.WITNESS] then
+  if not head.scores[cache.SENTINEL] then
     return "hard"
   end
   local soft_at
@@ -107,19 +110,6 @@ function cache.judge(head, mark)
     end
   end
   return soft_at and "soft" or "good", soft_at
-end
-
--- Reads every operation's head and records. An operation's keys are: head, log, records.
-function cache.read_keys()
-  local names = {}
-  for _, operation in ipairs(batch.operations) do
-    for i, key in ipairs(operation.keys) do
-      if i ~= 2 then
-        names[#names + 1] = key
-      end
-    end
-  end
-  return batch.get_all(names)
 end
 
 -- Starts a reply with the head as it is now.

@@ -3,11 +3,13 @@
 -- Reply:  {epoch, sequence, {}}
 -- Repeat: safe; it can only purge more.
 -- Cost:   six commands however many entries match, and two more when the log is trimmed.
+local requests = take.list(function()
+  -- With no selector, it purges everything for good.
+  return { head = cache.take_head(), is_soft = take.flag(), selectors = take.list(take.text) }
+end)
 
 -- About 5 MB. Beyond it the oldest purges are forgotten, along with every entry older than them.
 local MAX_PURGES, TRIMMED_AT_ONCE = 50000, 4000
-
-local stored = cache.read_keys()
 
 local function trim(head)
   local last = batch.call("ZRANGE", head.log, TRIMMED_AT_ONCE - 1, TRIMMED_AT_ONCE - 1, "WITHSCORES")
@@ -18,19 +20,19 @@ local function trim(head)
   batch.call("ZREMRANGEBYRANK", head.log, 0, TRIMMED_AT_ONCE - 1)
 end
 
-local function record(head, members)
-  if head.purges == 0 or not batch.call("ZSCORE", head.log, cache.WITNESS) then
+local function record(head, kind, selectors)
+  if head.purges == 0 or not batch.call("ZSCORE", head.log, cache.SENTINEL) then
     -- Whatever an evicted log held must go on holding.
     head.floor, head.purges = head.sequence, 0
     cache.save_head(head)
   end
   head.sequence = math.max(head.sequence + 1, batch.now)
-  local words = { "+inf", cache.WITNESS }
-  for _, member in ipairs(members) do
+  local words = { "+inf", cache.SENTINEL }
+  for _, selector in ipairs(selectors) do
     words[#words + 1] = batch.integer(head.sequence)
-    words[#words + 1] = member
+    words[#words + 1] = kind .. selector
   end
-  head.purges = head.purges + batch.call("ZADD", head.log, unpack(words))
+  head.purges = head.purges + batch.call_sliced("ZADD", head.log, words)
   if head.purges > MAX_PURGES then
     trim(head)
   else
@@ -38,14 +40,14 @@ local function record(head, members)
   end
 end
 
-return batch.run(function(keys, members)
-  local head = cache.head(keys, stored)
-  if #members == 0 then
+batch.run(requests, function(request)
+  local head = request.head
+  if #request.selectors == 0 then
     -- Everything, for good: no mark belongs to the next epoch.
     batch.call("UNLINK", head.key, head.log)
     head.epoch = nil
   elseif head.epoch then
-    record(head, members)
+    record(head, request.is_soft and "s" or "h", request.selectors)
   end
   return cache.reply(head, {})
 end)

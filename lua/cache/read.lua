@@ -10,33 +10,47 @@
 --           later    the reply is full, so nothing was read or leased; the only result
 -- Repeat: safe; the holder gets its lease again.
 -- Cost:   for the whole call two commands, or three after a purge; and one for each lease.
+local requests = take.list(function()
+  local head = cache.take_head()
+  return {
+    head = head,
+    caller = take.text(),
+    id = take.text(),
+    -- 0 asks for no lease.
+    lease_ms = take.number(),
+    pass_marker = take.text(),
+    wanted = take.list(function()
+      return { record = cache.take_record(head), held_id = take.text(), selectors = take.text() }
+    end),
+  }
+end)
 
 -- Well under the 10 MB that Upstash sends at once.
 local MAX_REPLY_BYTES = 4 * 1024 * 1024
 -- A fill that outlasts its lease can still be stored, as long as the head is there.
 local LONGEST_FILL_MS = 10 * 60 * 1000
 
-local records, reply_bytes = cache.load(), 0
+local reply_bytes = 0
 
-local function claim(head, key, entry, caller, selectors)
-  local lease = records[key].lease
+local function claim(head, record, entry, request, selectors)
+  local lease = record.lease
   if lease and cache.judge(head, lease) == "good" then
-    if lease.holder == caller.id then
+    if lease.holder == request.id then
       return "leased"
-    elseif lease.holder == caller.pass then
+    elseif lease.holder == request.pass_marker then
       return "pass"
     elseif string.find(lease.holder, "^%d") then
       return "busy"
     end
   end
-  if caller.lease_ms == 0 then
+  if request.lease_ms == 0 or batch.refused[request.caller] then
     return "open"
   end
-  cache.keep_head(head, math.max(caller.lease_ms, LONGEST_FILL_MS), caller.id)
-  local previous = records[key].entry
-  cache.save(records, key, {
-    holder = caller.id,
-    ends_at = batch.now + caller.lease_ms,
+  cache.keep_head(head, math.max(request.lease_ms, LONGEST_FILL_MS), request.id)
+  local previous = record.entry
+  cache.save(record, {
+    holder = request.id,
+    ends_at = batch.now + request.lease_ms,
     epoch = head.epoch,
     sequence = head.sequence,
     -- The next version is likely to have the tags of the last.
@@ -53,33 +67,30 @@ local function weigh(head, entry, held_id)
   return math.min(tonumber(string.match(entry.text, "^[bt](%d+):", entry.payload_at) or #entry.text), #entry.text)
 end
 
-local function read(head, key, caller, held_id, selectors)
-  local entry = records[key].entry
+local function read(head, record, request, held_id, selectors)
+  local entry = record.entry
   local verdict, purged_at = cache.judge(head, entry)
   if verdict == "hard" then
-    return { claim(head, key, nil, caller, selectors), "0", 0, false }
+    return { claim(head, record, nil, request, selectors), "0", 0, false }
   end
   local payload = entry.id ~= held_id and cache.payload(entry)
   local fresh_until = math.min(entry.fresh_until, purged_at or math.huge)
-  local state = batch.now < fresh_until and "fresh" or claim(head, key, entry, caller, selectors)
+  local state = batch.now < fresh_until and "fresh" or claim(head, record, entry, request, selectors)
   return { state, entry.id, fresh_until, payload }
 end
 
-return batch.run(function(keys, args)
-  local head, results = cache.heads[keys[1]], {}
-  local caller = { id = args[1], lease_ms = tonumber(args[2]), pass = args[3] }
-  local bytes = 0
-  for i = 1, #keys - 2 do
-    bytes = bytes + weigh(head, records[keys[i + 2]].entry, args[2 * i + 2])
+batch.run(requests, function(request)
+  local head, results, bytes = request.head, {}, 0
+  for _, wanted in ipairs(request.wanted) do
+    bytes = bytes + weigh(head, wanted.record.entry, wanted.held_id)
   end
   -- One entry fits an empty reply, whatever its size.
-  if bytes > 0 and reply_bytes + bytes > MAX_REPLY_BYTES and (reply_bytes > 0 or #keys > 3) then
+  if bytes > 0 and reply_bytes + bytes > MAX_REPLY_BYTES and (reply_bytes > 0 or #request.wanted > 1) then
     return cache.reply(head, { { "later", "0", 0, false } })
   end
   reply_bytes = reply_bytes + bytes
-  for i = 1, #keys - 2 do
-    local held_id, selectors = args[2 * i + 2], args[2 * i + 3]
-    results[i] = read(head, keys[i + 2], caller, held_id, selectors)
+  for i, wanted in ipairs(request.wanted) do
+    results[i] = read(head, wanted.record, request, wanted.held_id, wanted.selectors)
   end
   return cache.reply(head, results)
 end)

@@ -35,30 +35,25 @@ function cache.payload(entry)
   return string.sub(entry.text, entry.payload_at)
 end
 
--- Returns the records of all operations by key, and fills `cache.heads`.
-function cache.load()
-  local stored, records = cache.read_keys(), {}
-  for _, operation in ipairs(batch.operations) do
-    local head = cache.head(operation.keys, stored)
-    for i = 3, #operation.keys do
-      local key = operation.keys[i]
-      if not records[key] then
-        local text = stored[key] or ""
-        local lease, entry = parse_lease(text), parse_entry(text)
-        records[key] = { lease = lease, entry = entry }
-        cache.expect(head, lease)
-        cache.expect(head, entry)
-      end
-    end
+local records = {}
+
+-- Takes a key, and gives the entry and the lease that it holds.
+function cache.take_record(head)
+  local key = take.key()
+  if not records[key] then
+    local text = batch.strings()[key] or ""
+    records[key] = { key = key, lease = parse_lease(text), entry = parse_entry(text) }
+    cache.expect(head, records[key].lease)
+    cache.expect(head, records[key].entry)
   end
-  return records
+  return records[key]
 end
 
 local function describe(mark)
   return string.format("%.0f %s %.0f ", mark.ends_at, mark.epoch, mark.sequence) .. mark.selectors
 end
 
-function cache.save(records, key, lease, entry)
+function cache.save(record, lease, entry)
   if lease or entry then
     local lines = {
       lease and lease.holder .. " " .. describe(lease) or "",
@@ -66,9 +61,9 @@ function cache.save(records, key, lease, entry)
       entry and cache.payload(entry) or "",
     }
     local ends_at = math.max(lease and lease.ends_at or 0, entry and entry.ends_at or 0)
-    batch.call("SET", key, table.concat(lines, "\n"), "PX", batch.integer(ends_at - batch.now))
+    batch.call("SET", record.key, table.concat(lines, "\n"), "PX", batch.integer(ends_at - batch.now))
   else
-    batch.call("DEL", key)
+    batch.call("DEL", record.key)
   end
-  records[key] = { lease = lease, entry = entry }
+  record.lease, record.entry = lease, entry
 end

@@ -1,17 +1,25 @@
--- Ends a lease whose fill stored nothing, perhaps leaving word that others need not wait either.
+-- Ends a lease whose fill stored nothing, perhaps leaving a hit-for-pass marker so that others do not wait.
 --
 -- Reply:  {epoch, sequence, {}}
 -- Repeat: safe; only the holder's lease is ended.
 -- Cost:   three commands.
-local records = cache.load()
+local requests = take.list(function()
+  local head = cache.take_head()
+  return {
+    head = head,
+    record = cache.take_record(head),
+    holder = take.text(),
+    pass_marker = take.text(),
+    pass_ms = take.number(),
+    drops_entry = take.flag(),
+  }
+end)
 
-return batch.run(function(keys, args)
-  local head, key = cache.heads[keys[1]], keys[3]
-  local holder, pass, pass_ms, drops_entry = args[1], args[2], tonumber(args[3]), args[4] == "1"
-  local lease, entry = records[key].lease, records[key].entry
-  if lease and lease.holder == holder then
-    lease.holder, lease.ends_at = pass, batch.now + pass_ms
-    cache.save(records, key, pass_ms > 0 and lease or nil, not drops_entry and entry or nil)
+batch.run(requests, function(request)
+  local lease, entry = request.record.lease, request.record.entry
+  if lease and lease.holder == request.holder then
+    lease.holder, lease.ends_at = request.pass_marker, batch.now + request.pass_ms
+    cache.save(request.record, request.pass_ms > 0 and lease or nil, not request.drops_entry and entry or nil)
   end
-  return cache.reply(head, {})
+  return cache.reply(request.head, {})
 end)

@@ -15,46 +15,52 @@ local ORDERED_FROM = 5000
 -- A pending sum below this cannot take a total from under 2^52 to past 2^53.
 local MAX_UNCHECKED = 2 ^ 51
 
--- Each is "<key> <spill> <field>", with keys given by their place in `keys`.
-local function read_places(keys, text)
-  local places = {}
-  for key, spill, field in string.gmatch(text, "(%d+) (%d+) (%S+)") do
-    places[#places + 1] = { key = keys[tonumber(key)], spill = keys[tonumber(spill)], field = field }
-    marks.want(places[#places])
+-- Many adds share a few keys, so each names its keys by their place in the request's list.
+local function take_call()
+  local keys = take.list(take.key)
+  local function take_key()
+    return keys[take.number()]
   end
-  return places
-end
-
-local function read_add(keys, field, text)
-  local by, hour, stored, visit = string.match(text, "^([^,]*),([^,]*),([^,]*),?(.*)$")
-  local add = { field = field, by = tonumber(by), hour = hour, stored = tonumber(stored), seen = {} }
-  if visit ~= "" then
-    local at, seen, uniques, visitor = string.match(visit, "^(%d+),([^,]*),(%d*),(.*)$")
-    add.at, add.seen = tonumber(at), read_places(keys, seen)
-    add.uniques, add.visitor = uniques ~= "" and keys[tonumber(uniques)], visitor
+  local function take_mark()
+    local mark = { key = take_key(), spill = take_key(), field = take.text() }
+    marks.want(mark)
+    return mark
   end
-  return add
-end
-
-local function read_call(keys, args)
-  local call = { buffer = keys[1], order = keys[2], counter = args[1], adds = {} }
-  call.is_partial, call.dedupe_ms = args[2] == "partial", tonumber(args[3])
-  call.marks_life_ms, call.uniques_life_ms = args[4], args[5]
-  call.life, call.large, call.stored_at = args[6], args[7], args[8]
-  -- A caller's idempotency key has a string of its own, and a digest of the body to match.
-  call.digest = args[10]
-  if call.digest == "" then
-    call.receipt = read_places(keys, args[9])[1]
-  else
-    call.idempotency_key = keys[tonumber(args[9])]
+  local function take_add()
+    return {
+      field = take.text(),
+      by = take.number(),
+      hour = take.optional(take.text),
+      stored = take.optional(take.number),
+      at = take.number(),
+      seen = take.list(take_mark),
+      uniques = take.optional(take_key),
+      visitor = take.text(),
+    }
   end
+  local call = {
+    buffer = take.key(),
+    order = take.key(),
+    counter = take.text(),
+    is_partial = take.flag(),
+    dedupe_ms = take.number(),
+    marks_life_ms = take.text(),
+    uniques_life_ms = take.text(),
+    life = take.text(),
+    large = take.text(),
+    stored_at = take.text(),
+    receipt = take.optional(take_mark),
+    idempotency = take.optional(idempotency.take),
+    adds = take.list(take_add),
+  }
   buffer.want_state(call.buffer)
-  for i = 11, #args, 2 do
-    call.adds[#call.adds + 1] = read_add(keys, call.counter .. ":" .. args[i], args[i + 1])
-    hashes.want(call.buffer, call.adds[#call.adds].field)
+  for _, add in ipairs(call.adds) do
+    hashes.want(call.buffer, add.field)
   end
   return call
 end
+
+local requests = take.list(take_call)
 
 -- When the visit that makes this one a repeat was counted, if there is one.
 local function counted_at(call, add, plan)
@@ -98,7 +104,7 @@ local function plan_add(call, add, plan)
     plan.ordered[#plan.ordered + 1] = plan.keys > ORDERED_FROM and add.field or nil
   end
   plan.changes[add.field], change.sum = change, sum + add.by
-  if add.hour ~= "" then
+  if add.hour then
     change.hours[add.hour] = (change.hours[add.hour] or 0) + add.by
   end
 end
@@ -123,13 +129,8 @@ local function plan_call(call)
   return plan
 end
 
-local calls, idempotency_keys = {}, {}
-for _, operation in ipairs(batch.operations) do
-  calls[operation.args] = read_call(operation.keys, operation.args)
-  idempotency_keys[#idempotency_keys + 1] = calls[operation.args].idempotency_key
-end
-local answered, newly_answered = batch.get_all(idempotency_keys), {}
-local ordered, uniques = {}, {}
+idempotency.load(requests)
+local ordered, uniques, once_written = {}, {}, {}
 
 local function apply(call, plan, outcomes)
   for field, change in pairs(plan.changes) do
@@ -157,19 +158,19 @@ local function apply(call, plan, outcomes)
       table.insert(uniques[add.uniques], add.visitor)
     end
   end
-  if call.idempotency_key then
-    answered[call.idempotency_key] = call.digest .. " " .. outcomes
-    newly_answered[call.idempotency_key] = true
+  if call.idempotency then
+    once_written[#once_written + 1] = idempotency.remember(call.idempotency, outcomes)
   elseif next(plan.changes) then
     marks.set(call.receipt, outcomes, call.marks_life_ms)
   end
 end
 
-local function handle(_, args)
-  local call = calls[args]
-  if call.idempotency_key and answered[call.idempotency_key] then
-    local digest, outcomes = string.match(answered[call.idempotency_key], "^(%S*) ?(.*)$")
-    return digest == call.digest and { "repeated", outcomes } or { "mismatch", "" }
+local function handle(call)
+  if call.idempotency then
+    local outcomes, is_same = idempotency.recall(call.idempotency)
+    if outcomes then
+      return is_same and { "repeated", outcomes } or { "mismatch", "" }
+    end
   end
   local receipt = call.receipt and marks.get(call.receipt)
   if receipt then
@@ -184,16 +185,16 @@ local function handle(_, args)
   if not plan then
     return refusal
   end
-  local outcomes = table.concat(plan.outcomes)
+  local outcomes = batch.join(plan.outcomes, "")
   apply(call, plan, outcomes)
   return { "added", outcomes }
 end
 
-return batch.run(handle, function()
+batch.run(requests, handle, function()
   hashes.save()
   marks.expire()
-  for key in pairs(newly_answered) do
-    batch.call("SET", key, answered[key], "PX", DAY_MS)
+  for _, write in ipairs(once_written) do
+    write()
   end
   -- The adds are counted by now, so a damaged key below must not report them as failed.
   pcall(batch.call_sliced, "ZADD", ordered.key, ordered)

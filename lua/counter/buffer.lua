@@ -14,7 +14,7 @@ end
 
 -- Nil for a value that Weir did not write.
 function buffer.sum(value)
-  return tonumber(string.match(value, "^%-?%d+$") or string.match(value, "^(%-?%d+) "))
+  return batch.match_number(value, "^%-?%d+$") or batch.match_number(value, "^(%-?%d+) ")
 end
 
 -- Hours that cancel out can each pass the limit while their total keeps to it.
@@ -37,7 +37,7 @@ function buffer.rewrite(value, sum, hours)
   for hour, amount in pairs(hours) do
     parts[#parts + 1] = not is_held[hour] and hour_entry(hour, amount) or nil
   end
-  return table.concat(parts)
+  return batch.join(parts, "")
 end
 
 function buffer.is_large(key, counter)

@@ -8,6 +8,24 @@
 --         "found": an earlier batch, not yet settled. "none": no batch.
 -- Repeat: safe; a second run finds the batch that the first sealed.
 -- Cost:   about ten commands, on at most `max_rows` fields twice.
+local function take_change()
+  -- What D1 is to do to these fields.
+  return { text = take.text(), fields = take.list(take.text) }
+end
+
+local requests = take.list(function()
+  return {
+    buffer = take.key(),
+    order = take.key(),
+    -- The batch that D1 now has, and D1's large counters after it.
+    applied = take.text(),
+    large = take.text(),
+    life = take.text(),
+    max_rows = take.number(),
+    seals = take.flag(),
+    change = take.optional(take_change),
+  }
+end)
 
 -- Keeps a step short.
 local MAX_BYTES = 280000
@@ -64,7 +82,7 @@ local function settle(key, id, large)
 end
 
 -- Adds a field to the rows. False if there is no room for it.
-local function take(rows, field, value)
+local function add_row(rows, field, value)
   local bytes = rows.bytes + #field + #value
   if #rows > 0 and (#rows >= 2 * rows.max or bytes > MAX_BYTES) then
     return false
@@ -79,7 +97,7 @@ local function take_in_order(key, order, rows, count)
   local is_sound, fields = pcall(batch.call, "ZRANGE", order, 0, count - 1)
   local taken = 0
   for i, value in ipairs(batch.call_sliced("HMGET", key, is_sound and fields or {})) do
-    if value and not take(rows, fields[i], value) then
+    if value and not add_row(rows, fields[i], value) then
       break
     end
     taken = i
@@ -99,7 +117,7 @@ local function take_by_scan(key, rows, count)
       local field = found[i]
       -- A scan may give a field twice.
       local is_row = string.find(field, "^[^#\n][^\n]*$") and not is_taken[field]
-      if is_row and not take(rows, field, found[i + 1]) then
+      if is_row and not add_row(rows, field, found[i + 1]) then
         return false
       end
       is_taken[field] = true
@@ -131,36 +149,34 @@ local function seal(key, rows, change)
   local life, number = string.match(buffer.settled(key), "^(%x+)%-(%d+)$")
   -- The time keeps ids rising if Redis is put back to an earlier state.
   hashes.set(key, "#batch", string.format("%s-%013.0f", life, math.max(tonumber(number) + 1, batch.now)))
-  hashes.set(key, "#rows", table.concat(rows, "\n") .. "\n")
+  hashes.set(key, "#rows", batch.join(rows, "\n") .. "\n")
   hashes.set(key, "#change", change)
 end
 
--- `next_batch` is "none", "pending", or a change that D1 is to make to the fields that follow.
-return batch.run(function(keys, args)
-  local key, order = keys[1], keys[2]
-  local applied, large, life, max_rows, next_batch = unpack(args, 1, 5)
+batch.run(requests, function(request)
+  local key, order, applied, large = request.buffer, request.order, request.applied, request.large
   buffer.want_state(key)
   hashes.want(key, "#rows")
   hashes.want(key, "#change")
   local function sealed_id()
-    return string.match(hashes.get(key, "#batch") or "", "^%x+%-%d+$")
+    return (string.match(hashes.get(key, "#batch") or "", "^%x+%-%d+$"))
   end
 
   if sealed_id() == applied then
     settle(key, applied, large)
   end
-  local outcome, rows = sealed_id() and "found" or "none", { bytes = 0, max = tonumber(max_rows) }
-  if outcome == "none" and next_batch ~= "none" then
-    buffer.open(key, life, large)
+  local outcome, rows = sealed_id() and "found" or "none", { bytes = 0, max = request.max_rows }
+  if outcome == "none" and request.seals then
+    buffer.open(key, request.life, large)
     local change, is_last = "", false
-    if next_batch == "pending" then
+    if not request.change then
       is_last = take_pending(key, order, rows)
     else
-      local fields = { unpack(args, 6) }
+      local fields = request.change.fields
       for i, value in ipairs(batch.call_sliced("HMGET", key, fields)) do
         rows[2 * i - 1], rows[2 * i] = fields[i], as_line(value or "0")
       end
-      change = next_batch
+      change = request.change.text
     end
     if #rows > 0 then
       seal(key, rows, change)
@@ -168,7 +184,7 @@ return batch.run(function(keys, args)
     end
   end
   local function sealed(field)
-    return outcome ~= "none" and next_batch ~= "none" and hashes.get(key, field) or ""
+    return outcome ~= "none" and request.seals and hashes.get(key, field) or ""
   end
   local pending_keys = hashes.number(key, "#keys")
   return { outcome, sealed("#batch"), sealed("#rows"), sealed("#change"), sealed("#settled"), pending_keys }

@@ -1,13 +1,35 @@
 -- Checks, peeks at, refunds, resets or holds units of limits.
 --
--- Keys:   per subject: its usage, its assignment, and the mark that assignments are loaded
--- Args:   the action; per subject: rule, amount, plan, and its assignment in D1 if that was read;
---         for "hold": id, units spent, units kept, milliseconds to hold
--- Reply:  {"plans_lost"}, having done nothing; or "ok", "plans_due" or "plans_from_caller", then
---         per subject: limit, remaining, reset_ms, and retry_after_ms (for "hold": units granted).
+-- Reply:  {"plans_lost", {}}, having done nothing; or {"ok" | "plans_due" | "plans_from_caller", standings}
+--         A standing is {limit, remaining, reset_ms, retry_after_ms (for "hold": units granted)}.
 --         retry_after_ms is 0 if the amount fits, and -1 if it never can.
 -- Repeat: only "peek" is safe.
 -- Cost:   the call, one MGET, and one SET per subject that changed.
+local function take_subject()
+  return {
+    key = take.key(),
+    assignment_key = take.key(),
+    -- Present while Redis has a copy of every assignment.
+    loaded_key = take.key(),
+    rule = rules.take(),
+    amount = take.number(),
+    plan = take.text(),
+    assignment_in_d1 = take.optional(take.text),
+  }
+end
+
+local function take_hold()
+  return { id = take.text(), spent = take.number(), keep = take.number(), span_ms = take.number() }
+end
+
+local requests = take.list(function()
+  return {
+    caller = take.text(),
+    action = take.text(),
+    subjects = take.list(take_subject),
+    hold = take.optional(take_hold),
+  }
+end)
 
 -- Outlasts any disagreement between isolates' clocks.
 local EXPIRY_SLACK_MS = 60000
@@ -17,31 +39,34 @@ local BLOCKED_EXPIRY_MS = 31 * 86400000
 -- little too long, and all holds together must not crowd out traffic that is under the limit.
 local HOLD_SHARE = 256
 
-local stored = batch.get_all(KEYS)
+local stored = batch.strings()
 local states, changed = {}, {}
 
-local function open_subjects(keys, args)
-  local subjects, status = {}, "ok"
-  for i = 0, #keys / 3 - 1 do
-    local key, assigned, refresh_at = keys[3 * i + 1], stored[keys[3 * i + 2]], stored[keys[3 * i + 3]]
-    local rule_text, amount, plan, in_d1 = unpack(args, 4 * i + 2, 4 * i + 5)
-    local assignment = assigned and string.match(assigned, "^%d+ (.+)$") or refresh_at and "none" or in_d1
-    if assignment == "" then
-      return nil, "plans_lost"
+-- Gives each subject its limit and its state. Returns the reply's first word.
+local function open_subjects(subjects)
+  local status = "ok"
+  for _, subject in ipairs(subjects) do
+    local key, rule = subject.key, subject.rule
+    local assigned, refresh_at = stored[subject.assignment_key], stored[subject.loaded_key]
+    local assignment = assigned and string.match(assigned, "^%d+ (.+)$")
+      or refresh_at and "none"
+      or subject.assignment_in_d1
+    if not assignment then
+      return "plans_lost"
     elseif not (assigned or refresh_at) then
       status = "plans_from_caller"
     elseif status == "ok" and (tonumber(refresh_at or 0) or 0) <= batch.now then
       status = "plans_due"
     end
-    local rule = rules.resolve(rule_text, plan, assignment)
+    rules.resolve(rule, subject.plan, assignment)
     states[key] = states[key] or usage.decode(stored[key], rule)
     -- A blocked subject has no rate at which to refill.
     if rule.limit > 0 then
       usage.advance(states[key], rule, batch.now)
     end
-    subjects[i + 1] = { key = key, state = states[key], rule = rule, amount = tonumber(amount) }
+    subject.state = states[key]
   end
-  return subjects, status
+  return status
 end
 
 -- Milliseconds from the caller's time, which can be behind the state's.
@@ -64,8 +89,10 @@ function actions.peek(subjects)
   return all_fit
 end
 
-function actions.check(subjects)
-  if actions.peek(subjects) then
+function actions.check(subjects, request)
+  if not actions.peek(subjects) then
+    batch.refused[request.caller] = true
+  else
     for _, subject in ipairs(subjects) do
       if subject.result == 0 then
         usage.charge(subject.state, subject.amount)
@@ -93,11 +120,10 @@ end
 
 -- Charges what a hold has spent, frees what it does not keep, and tops it up to `amount`.
 -- The result is the hold's new size, or 0 if the isolate must stop spending it.
-function actions.hold(subjects, id, spent, keep, span_ms)
-  local subject = subjects[1]
+function actions.hold(subjects, request)
+  local subject, id, spent, keep = subjects[1], request.hold.id, request.hold.spent, request.hold.keep
   local state, rule = subject.state, subject.rule
   local before = usage.remove_hold(state, id)
-  spent, keep = tonumber(spent), tonumber(keep)
   if before then
     usage.charge(state, spent)
     changed[subject.key] = subject
@@ -108,7 +134,7 @@ function actions.hold(subjects, id, spent, keep, span_ms)
   local free = usage.free(state, rule)
   local units = math.max(keep, math.min(subject.amount, math.floor(free / HOLD_SHARE)))
   if units > 0 and #state.holds < usage.max_holds then
-    usage.add_hold(state, id, tonumber(span_ms), units)
+    usage.add_hold(state, id, request.hold.span_ms, units)
     changed[subject.key] = subject
     subject.result = free >= units and units or 0
   else
@@ -116,19 +142,18 @@ function actions.hold(subjects, id, spent, keep, span_ms)
   end
 end
 
-local function handle(keys, args)
-  local subjects, status = open_subjects(keys, args)
-  local reply = { status }
-  if subjects then
-    actions[args[1]](subjects, unpack(args, 4 * #subjects + 2))
-    for i, subject in ipairs(subjects) do
+local function handle(request)
+  local status, standings = open_subjects(request.subjects), {}
+  if status ~= "plans_lost" then
+    actions[request.action](request.subjects, request)
+    for i, subject in ipairs(request.subjects) do
       local rule = subject.rule
       local remaining = math.max(0, usage.free(subject.state, rule))
       local reset_ms = math.max(0, wait(subject, remaining + 1))
-      reply[i + 1] = { rule.limit, remaining, reset_ms, subject.result }
+      standings[i] = { rule.limit, remaining, reset_ms, subject.result }
     end
   end
-  return reply
+  return { status, standings }
 end
 
 local function save()
@@ -140,4 +165,4 @@ local function save()
   end
 end
 
-return batch.run(handle, save)
+batch.run(requests, handle, save)

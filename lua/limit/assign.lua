@@ -1,39 +1,45 @@
 -- Copies assignments from D1, each as "<version> <assignment>". An older one never replaces a
 -- newer one.
 --
--- Keys:   for "restore": the cursor and the marks; then the assignments' keys
--- Args:   "assign" or "restore"; for "restore": the number of marks, the cursor this page starts
---         at, and the one it ends at or "" for the last page; then the assignments
 -- Reply:  the cursor to go on from; or false, when there is no more to do
 -- Repeat: safe.
 -- Cost:   the call, one MGET, and one SET per assignment; the last page also sets the marks.
+local function take_assignment()
+  return { key = take.key(), version = take.number(), text = take.text() }
+end
+
+-- One page of a restore goes from one cursor to the next. The last page ends at "".
+local function take_page()
+  return { cursor_key = take.key(), loaded_keys = take.list(take.key), from = take.text(), to = take.text() }
+end
+
+local requests = take.list(function()
+  return { page = take.optional(take_page), assignments = take.list(take_assignment) }
+end)
+
 local DAY_MS = 86400000
 -- Under traffic the copy is refreshed long before it expires. Assignments outlive the marks
 -- that vouch for them by more than a restore may take.
 local REFRESH_MS, MARKS_MS, RESTORE_MS = 7 * DAY_MS, 30 * DAY_MS, DAY_MS
 local ASSIGNMENT_MS = batch.integer(MARKS_MS + 2 * RESTORE_MS)
 
-local stored = batch.get_all(KEYS)
+local stored = batch.strings()
 
-local function version(text)
-  return tonumber(string.match(text or "", "^(%d+) ") or 0)
-end
-
-local function write(keys, first_key, args, first_arg)
-  for i = 0, #keys - first_key do
-    local key, assignment = keys[first_key + i], args[first_arg + i]
-    if version(assignment) >= version(stored[key]) then
-      batch.call("SET", key, assignment, "PX", ASSIGNMENT_MS)
-      stored[key] = assignment
+local function write(assignments)
+  for _, assignment in ipairs(assignments) do
+    local key = assignment.key
+    if assignment.version >= (batch.match_number(stored[key], "^(%d+) ") or 0) then
+      stored[key] = batch.integer(assignment.version) .. " " .. assignment.text
+      batch.call("SET", key, stored[key], "PX", ASSIGNMENT_MS)
     end
   end
 end
 
-local function restore(keys, args)
-  local cursor, mark_count, from, to = keys[1], tonumber(args[2]), args[3], args[4]
+local function restore(page, assignments)
+  local cursor, from, to = page.cursor_key, page.from, page.to
   local is_fresh = true
-  for i = 2, mark_count + 1 do
-    is_fresh = is_fresh and (tonumber(stored[keys[i]] or 0) or 0) > batch.now
+  for _, key in ipairs(page.loaded_keys) do
+    is_fresh = is_fresh and (tonumber(stored[key] or 0) or 0) > batch.now
   end
   if is_fresh then
     return false
@@ -41,11 +47,11 @@ local function restore(keys, args)
     -- Another isolate is further on, or Redis was wiped again.
     return stored[cursor] or ""
   end
-  write(keys, mark_count + 2, args, 5)
+  write(assignments)
   if to == "" then
-    for i = 2, mark_count + 1 do
-      stored[keys[i]] = batch.integer(batch.now + REFRESH_MS)
-      batch.call("SET", keys[i], stored[keys[i]], "PX", batch.integer(MARKS_MS))
+    for _, key in ipairs(page.loaded_keys) do
+      stored[key] = batch.integer(batch.now + REFRESH_MS)
+      batch.call("SET", key, stored[key], "PX", batch.integer(MARKS_MS))
     end
     batch.call("DEL", cursor)
     return false
@@ -58,9 +64,9 @@ local function restore(keys, args)
   return to
 end
 
-return batch.run(function(keys, args)
-  if args[1] == "restore" then
-    return restore(keys, args)
+batch.run(requests, function(request)
+  if request.page then
+    return restore(request.page, request.assignments)
   end
-  write(keys, 1, args, 2)
+  write(request.assignments)
 end)

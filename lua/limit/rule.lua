@@ -1,47 +1,41 @@
 -- Works out the limit that applies to one subject.
 local rules = {}
 
-do
-  local parsed = {}
+local function take_plan()
+  return { name = take.text(), limit = take.number() }
+end
 
-  -- "<letter> <per_ms> <limit> <burst or 0> <shadow: 0 or 1> <plan>=<limit> ..."
-  local function parse(text)
-    local letter, per_ms, limit, burst, shadow, plans = string.match(text, "^(%a) (%d+) (%d+) (%d+) (%d)(.*)$")
-    local base = {
-      algorithm = usage.algorithm(letter),
-      per_ms = tonumber(per_ms),
-      limit = tonumber(limit),
-      burst = tonumber(burst),
-      is_shadow = shadow == "1",
-      plans = {},
-      by_limit = {},
-    }
-    for name, plan_limit in string.gmatch(plans, "(%S+)=(%d+)") do
-      base.plans[name] = tonumber(plan_limit)
-    end
-    return base
-  end
+function rules.take()
+  return {
+    algorithm = usage.algorithm(take.text()),
+    -- 0 for a calendar month.
+    per_ms = take.number(),
+    limit = take.number(),
+    burst = take.optional(take.number),
+    is_shadow = take.flag(),
+    plans = take.list(take_plan),
+  }
+end
 
-  -- A subject's own limit comes first, then the call's plan, then the subject's plan.
-  -- `assignment` is "limit:<number>", "plan:<name>" or "none".
-  function rules.resolve(text, plan, assignment)
-    parsed[text] = parsed[text] or parse(text)
-    local base = parsed[text]
-    local limit = base.plans[plan] or base.limit
-    if assignment ~= "none" then
-      limit = tonumber(string.match(assignment, "^limit:(%d+)$") or "")
-        or base.plans[plan]
-        or base.plans[string.match(assignment, "^plan:(.+)$") or ""]
-        or base.limit
+local function limit_of_plan(rule, name)
+  for _, plan in ipairs(rule.plans) do
+    if plan.name == name then
+      return plan.limit
     end
-    base.by_limit[limit] = base.by_limit[limit]
-      or {
-        algorithm = base.algorithm,
-        per_ms = base.per_ms,
-        is_shadow = base.is_shadow,
-        limit = limit,
-        capacity = (limit > 0 and base.burst > 0) and base.burst or limit,
-      }
-    return base.by_limit[limit]
   end
+  return nil
+end
+
+-- Sets the rule's `limit` and `capacity` for one subject. The subject's own limit comes first, then
+-- the call's plan, then the subject's plan. `assignment` is "limit:<number>", "plan:<name>" or "none".
+function rules.resolve(rule, plan, assignment)
+  if assignment == "none" then
+    rule.limit = limit_of_plan(rule, plan) or rule.limit
+  else
+    rule.limit = batch.match_number(assignment, "^limit:(%d+)$")
+      or limit_of_plan(rule, plan)
+      or limit_of_plan(rule, string.match(assignment, "^plan:(.+)$") or "")
+      or rule.limit
+  end
+  rule.capacity = rule.limit > 0 and rule.burst or rule.limit
 end

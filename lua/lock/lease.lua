@@ -3,6 +3,16 @@
 -- Reply:  {"held" | "busy", fence, deadline_ms, owner} | {"released" | "not_holder" | "free", 0, 0, ""}
 -- Repeat: safe. A holder that acquires again keeps its fence, and a release leaves its nonce behind.
 -- Cost:   one read for the whole call, and one write per lock that changed.
+local requests = take.list(function()
+  return {
+    key = take.key(),
+    -- "acquire", "renew", "release" or "inspect"
+    action = take.text(),
+    owner = take.text(),
+    ttl_ms = take.optional(take.number),
+    nonce = take.optional(take.text),
+  }
+end)
 
 -- A lock outlives its lease by this much, so that a caller with a slow clock still gets a higher fence.
 local KEEP_FENCE_MS = 30000
@@ -29,37 +39,36 @@ local function reply(word, lock)
   return lock and { word, lock.fence, lock.deadline, lock.owner } or { word, 0, 0, "" }
 end
 
--- A lock that nobody has used lately needs no read.
-local first = batch.operations[1]
-if #batch.operations == 1 and first.args[1] == "acquire" then
-  local lock = grant(0, first.args[2], tonumber(first.args[3]))
+local changed = {}
+
+-- A lone acquire of a lock that nobody has used lately needs no read.
+local function acquire_unused(request)
+  local lock = grant(0, request.owner, request.ttl_ms)
   local value, unit, life = encode(lock)
-  if batch.call("SET", first.keys[1], value, unit, life, "NX") then
-    return batch.run(function()
-      return reply("held", lock)
-    end)
-  end
+  return batch.call("SET", request.key, value, unit, life, "NX") and lock
 end
 
-local stored, changed = batch.get_all(KEYS), {}
-
-local function handle(keys, args)
-  local key, action, owner = keys[1], args[1], args[2]
-  local lock = changed[key] or decode(stored[key])
+local function handle(request)
+  local key, action, owner = request.key, request.action, request.owner
+  local unused = #requests == 1 and action == "acquire" and acquire_unused(request)
+  if unused then
+    return reply("held", unused)
+  end
+  local lock = changed[key] or decode(batch.strings()[key])
   local is_held = lock.deadline > batch.now
   local is_holder = is_held and lock.owner == owner
 
   if action == "inspect" then
     return is_held and reply("busy", lock) or reply("free")
   elseif action == "release" then
-    local nonce = args[3]
+    local nonce = request.nonce
     if is_holder then
       changed[key] = { fence = lock.fence, deadline = 0, ttl_ms = 0, owner = nonce }
     end
     return reply((is_holder or (lock.deadline == 0 and lock.owner == nonce)) and "released" or "not_holder")
   end
 
-  local ttl_ms = tonumber(args[3]) or lock.ttl_ms
+  local ttl_ms = request.ttl_ms or lock.ttl_ms
   if is_holder then
     -- Never earlier: the holder may be relying on a deadline that it was already given.
     lock.deadline, lock.ttl_ms = math.max(lock.deadline, batch.now + ttl_ms), ttl_ms
@@ -74,7 +83,7 @@ local function handle(keys, args)
   return reply("held", lock)
 end
 
-return batch.run(handle, function()
+batch.run(requests, handle, function()
   for key, lock in pairs(changed) do
     batch.call("SET", key, encode(lock))
   end

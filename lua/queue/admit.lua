@@ -1,12 +1,28 @@
 -- Numbers and adds the jobs of a queue that is not durable: all of them, or none.
 --
--- Reply:  {"accepted", ids} | {"full", ""} | {"key_reused", ""}
---         The ids are joined by spaces. "=" precedes that of a job which kept a duplicate out.
+-- Reply:  {"accepted", {{id, is_duplicate}, ...}} | {"full", {}} | {"key_reused", {}}
+--         A duplicate has the id of the job that kept it out.
 -- Repeat: safe; the outcome is kept under the request's key.
 -- Cost:   at most 5 commands for the call and 1 per operation; 3 more with groups or marks.
-local FIELDS = 4
+local requests = take.list(function()
+  return {
+    queue = store.take_queue(),
+    idempotency = idempotency.take(),
+    max_jobs = take.number(),
+    jobs = take.list(jobs.take),
+  }
+end)
 
-local recall, remember = batch.requests()
+idempotency.load(requests)
+
+-- An outcome is remembered as ids joined by spaces, with "=" before that of a duplicate.
+local function accepted(outcome)
+  local placed = {}
+  for mark, id in string.gmatch(outcome, "(=?)(%d+)") do
+    placed[#placed + 1] = { tonumber(id), mark == "=" }
+  end
+  return { "accepted", placed }
+end
 
 local function holder_of_mark(queue, job)
   local id = job.unique ~= jobs.NONE and queue.state:get("u:" .. job.unique)
@@ -14,21 +30,18 @@ local function holder_of_mark(queue, job)
   return id and jobs.get(queue, id) and id
 end
 
-return jobs.run(function(queue, args, keys)
-  local earlier = recall(keys, args)
+jobs.run(requests, function(queue, request)
+  local earlier, is_same = idempotency.recall(request.idempotency)
   if earlier then
-    return earlier
+    return is_same and accepted(earlier) or { "key_reused", {} }
   end
 
-  local offered = {}
-  for at = 4, #args, FIELDS do
-    local payload, due_at, unique, group = unpack(args, at, at + FIELDS - 1)
-    local job = jobs.new(nil, payload, tonumber(due_at), unique, group)
-    offered[#offered + 1] = job
+  local offered = request.jobs
+  for _, job in ipairs(offered) do
     jobs.want_related(queue, job)
   end
-  if queue.state:number("size") + #offered > tonumber(args[3]) then
-    return { "full", "" }
+  if queue.state:number("size") + #offered > request.max_jobs then
+    return { "full", {} }
   end
   for _, job in ipairs(offered) do
     queue.state:want(job.unique ~= jobs.NONE and queue.state:get("u:" .. job.unique))
@@ -49,7 +62,7 @@ return jobs.run(function(queue, args, keys)
       ids[i] = job.id
     end
   end
-  local outcome = table.concat(ids, " ")
-  table.insert(queue.once_written, remember(keys, args, outcome))
-  return { "accepted", outcome }
+  local outcome = batch.join(ids, " ")
+  table.insert(queue.once_written, idempotency.remember(request.idempotency, outcome))
+  return accepted(outcome)
 end)

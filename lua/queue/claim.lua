@@ -4,16 +4,26 @@
 --         nil if its jobs do not fit a shared reply: nothing is leased, so send it again alone
 -- Repeat: safe. A resend has the same time and token, and gets the same jobs.
 -- Cost:   8 commands for all the claims on one queue; 1 if it is empty. The time does not grow with its length.
+local requests = take.list(function()
+  return {
+    queue = store.take_queue(),
+    token = take.text(),
+    lease_ms = take.number(),
+    max = take.number(),
+    is_alone = take.flag(),
+  }
+end)
+
 local MAX_LEASED_AT_ONCE = jobs.MAX_REPLY_BYTES / jobs.BYTES_PER_JOB
 
 -- A reply that comes late costs each of its jobs an attempt, and a shared trip has little time.
 local MAX_SHARED_PAYLOAD_BYTES = 400000
 
-local is_alone = ARGV[#ARGV - 1] == "alone"
+local is_alone = requests[1].is_alone
 local wanted, bytes_left, payload_bytes = {}, jobs.MAX_REPLY_BYTES, 0
-for _, operation in ipairs(batch.operations) do
-  local key = operation.keys[1]
-  wanted[key] = math.min((wanted[key] or 0) + tonumber(operation.args[#operation.args]), MAX_LEASED_AT_ONCE)
+for _, request in ipairs(requests) do
+  local key = request.queue.keys[1]
+  wanted[key] = math.min((wanted[key] or 0) + request.max, MAX_LEASED_AT_ONCE)
 end
 
 -- Reads ahead for every claim on this queue.
@@ -71,8 +81,8 @@ local function lease(queue, token, deadline, max)
   return leased
 end
 
-return jobs.run(function(queue, args)
-  local token, deadline, max = args[1], batch.integer(batch.now + tonumber(args[2])), tonumber(args[4])
+jobs.run(requests, function(queue, request)
+  local token, deadline, max = request.token, batch.integer(batch.now + request.lease_ms), request.max
   if not queue.due then
     prepare(queue)
   end
@@ -89,7 +99,7 @@ return jobs.run(function(queue, args)
       jobs.drop_unique_mark(queue, job)
       jobs.report(queue, "started", { id = job.id })
     end
-    reply[i] = { tonumber(job.id), job.attempt, queue.payloads:get(job.id) or "", job.group ~= jobs.NONE and 1 or 0 }
+    reply[i] = { tonumber(job.id), job.attempt, queue.payloads:get(job.id) or "", job.group ~= jobs.NONE }
   end
   return reply
 end)

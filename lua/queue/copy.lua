@@ -6,31 +6,31 @@
 -- Reply:  {jobs added, cursor}
 -- Repeat: safe.
 -- Cost:   5 commands for the call; a few more with groups, and 1 per group that was stalled.
-local FIELDS = 8
-
-local function offered(args)
-  local list = {}
-  for at = 3, #args, FIELDS do
-    local payload, due_at, unique, group, id, after, attempts, cause = unpack(args, at, at + FIELDS - 1)
-    local job = jobs.new(id, payload, tonumber(due_at), unique, group)
-    job.after, job.attempt, job.error = after, tonumber(attempts), cause
-    list[#list + 1] = job
-  end
-  return list
+local function take_job()
+  local job = jobs.take()
+  job.id = take.text()
+  job.after = take.text()
+  job.attempt = take.number()
+  job.error = take.text()
+  return job
 end
 
-local function read_ahead(queue, args)
-  for _, job in ipairs(offered(args)) do
+local requests = take.list(function()
+  return { queue = store.take_queue(), from = take.number(), through = take.number(), jobs = take.list(take_job) }
+end)
+
+local function read_ahead(queue, request)
+  for _, job in ipairs(request.jobs) do
     queue.state:want(job.id)
     queue.finished:want(job.id)
     jobs.want_related(queue, job)
   end
 end
 
-return jobs.run(function(queue, args)
-  local from, through = tonumber(args[1]), tonumber(args[2])
+jobs.run(requests, function(queue, request)
+  local from, through = request.from, request.through
   local cursor, added = queue.state:number("cursor"), 0
-  for _, job in ipairs(offered(args)) do
+  for _, job in ipairs(request.jobs) do
     if not jobs.get(queue, job.id) and not jobs.finishing_attempt(queue, job.id) then
       -- D1 counts attempts only for a dead letter.
       jobs.add(queue, job, job.attempt > 0)

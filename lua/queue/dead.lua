@@ -1,9 +1,19 @@
 -- Lists, redrives or deletes dead letters: those named, or else a page of them in order of id.
 --
--- Reply:  "list"               {{{id, attempts, died_at, error, payload}, ...}, 1 if more follow}
+-- Reply:  "list"               {{{id, attempts, died_at, error, payload}, ...}, whether more follow}
 --         "redrive", "delete"  {how many, how many dead letters are left}
 -- Repeat: a list is safe. A second redrive or delete would take the next page.
 -- Cost:   about 10 commands, and 1 per group that is redriven.
+local requests = take.list(function()
+  return {
+    queue = store.take_queue(),
+    action = take.text(),
+    after = take.text(),
+    limit = take.number(),
+    ids = take.list(take.text),
+  }
+end)
+
 local function list(queue, letters, has_more)
   local bytes_left, page = jobs.MAX_REPLY_BYTES, {}
   for i, job in ipairs(letters) do
@@ -18,7 +28,7 @@ local function list(queue, letters, has_more)
   for i, job in ipairs(page) do
     page[i] = { tonumber(job.id), job.attempt, job.at, job.error, queue.payloads:get(job.id) or "" }
   end
-  return { page, has_more and 1 or 0 }
+  return { page, has_more }
 end
 
 local function redrive(queue, job)
@@ -45,11 +55,11 @@ local function named(queue, ids)
   return letters
 end
 
-return jobs.run(function(queue, args)
-  local action, after, limit = args[1], args[2], tonumber(args[3])
+jobs.run(requests, function(queue, request)
+  local action, after, limit = request.action, request.after, request.limit
   jobs.reap(queue)
-  local letters, has_more = named(queue, { unpack(args, 4) }), false
-  if #args == 3 then
+  local letters, has_more = named(queue, request.ids), false
+  if #request.ids == 0 then
     local ids = queue.dead:range("(" .. after, "+inf", limit + 1)
     has_more, ids[limit + 1] = #ids > limit, nil
     letters = jobs.get_all(queue, ids, queue.dead)

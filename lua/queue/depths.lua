@@ -3,7 +3,11 @@
 -- Reply:  {ready, delayed, leased, blocked, dead, age in ms of the oldest that is ready}
 -- Repeat: safe.
 -- Cost:   8 commands; 1 if the queue is empty.
-return jobs.run(function(queue)
+local requests = take.list(function()
+  return { queue = store.take_queue() }
+end)
+
+jobs.run(requests, function(queue)
   if queue.state:number("size") == 0 then
     return { 0, 0, 0, 0, 0, 0 }
   end

@@ -28,9 +28,15 @@ do
   -- A durable queue's marks wait for cron to check them against D1, within these bounds.
   local MAX_MARKS, MAX_MARK_MS = 100000, 86400000
 
-  function jobs.new(id, payload, at, unique, group)
-    local job = { id = id, attempt = 0, token = NONE, bytes = #payload, at = at, after = "0", error = "null" }
-    job.payload, job.unique, job.group = payload, unique, group
+  -- A new job, as its producer describes it.
+  function jobs.take()
+    local job = {
+      payload = take.text(),
+      at = take.number(),
+      unique = take.optional(take.text) or NONE,
+      group = take.optional(take.text) or NONE,
+    }
+    job.attempt, job.token, job.bytes, job.after, job.error = 0, NONE, #job.payload, "0", "null"
     return job
   end
 
@@ -268,8 +274,8 @@ do
     queue.finished:call("PEXPIRE", batch.integer(queue.is_durable and MAX_MARK_MS or jobs.REMEMBER_MS))
   end
 
-  function jobs.run(handle, read_ahead)
-    return store.run(handle, function(queue)
+  function jobs.run(requests, handle, read_ahead)
+    store.run(requests, handle, function(queue)
       jobs.wake_groups(queue)
       if queue.has_new_marks and batch.now >= queue.state:number("trimmed_at") + TRIM_EVERY_MS then
         trim_marks(queue)

@@ -3,18 +3,32 @@
 -- Reply:  per receipt "done" | "retrying" | "dead" | "extended" | "superseded"
 -- Repeat: safe; a receipt that is sent again gets the same word.
 -- Cost:   about 6 commands for the call, and 1 or 2 per group whose job ends.
-local FIELDS = 6
+local function take_verdict()
+  return {
+    action = take.text(),
+    id = take.text(),
+    attempt = take.number(),
+    token = take.text(),
+    span_ms = take.number(),
+    error = take.text(),
+  }
+end
 
-local function settle(queue, action, id, attempt, token, span_ms, cause)
+local requests = take.list(function()
+  return { queue = store.take_queue(), verdicts = take.list(take_verdict) }
+end)
+
+local function settle(queue, verdict)
+  local action, id = verdict.action, verdict.id
   local job = jobs.get(queue, id)
   if not job then
-    if action ~= "ack" or jobs.finishing_attempt(queue, id) ~= tonumber(attempt) then
+    if action ~= "ack" or jobs.finishing_attempt(queue, id) ~= verdict.attempt then
       return "superseded"
     end
     jobs.report(queue, "finished", { id = id })
     return "done"
   end
-  if job.token ~= token then
+  if job.token ~= verdict.token then
     return "superseded"
   end
 
@@ -28,34 +42,34 @@ local function settle(queue, action, id, attempt, token, span_ms, cause)
     jobs.finish(queue, job)
     return "done"
   elseif action == "extend" then
-    jobs.move(queue, job, jobs.LEASED, batch.now + tonumber(span_ms))
+    jobs.move(queue, job, jobs.LEASED, batch.now + verdict.span_ms)
     return "extended"
   elseif action == "bury" or job.attempt >= queue.max_attempts then
-    jobs.bury(queue, job, cause)
+    jobs.bury(queue, job, verdict.error)
     return "dead"
   end
-  job.at = batch.now + tonumber(span_ms)
+  job.at = batch.now + verdict.span_ms
   jobs.move(queue, job, jobs.RETRIED, job.at)
   return "retrying"
 end
 
-local function read_ahead(queue, args)
-  for at = 1, #args, FIELDS do
-    queue.state:want(args[at + 1])
-    queue.finished:want(args[at + 1])
+local function read_ahead(queue, request)
+  for _, verdict in ipairs(request.verdicts) do
+    queue.state:want(verdict.id)
+    queue.finished:want(verdict.id)
   end
 end
 
-return jobs.run(function(queue, args)
-  for at = 1, #args, FIELDS do
-    local job = jobs.get(queue, args[at + 1])
+jobs.run(requests, function(queue, request)
+  for _, verdict in ipairs(request.verdicts) do
+    local job = jobs.get(queue, verdict.id)
     if job then
       jobs.want_related(queue, job)
     end
   end
   local outcomes = {}
-  for at = 1, #args, FIELDS do
-    outcomes[#outcomes + 1] = settle(queue, unpack(args, at, at + FIELDS - 1))
+  for _, verdict in ipairs(request.verdicts) do
+    outcomes[#outcomes + 1] = settle(queue, verdict)
   end
   return outcomes
 end, read_ahead)

@@ -1,6 +1,4 @@
 -- A queue's keys, read in bulk and written once per call, since every command is billed.
---
--- Every operation starts with the same seven keys and three arguments; `store.run` takes them off.
 local store = {}
 
 do
@@ -42,18 +40,28 @@ do
     return tonumber(self:call("ZRANGE", "0", "0", "WITHSCORES")[2] or "")
   end
 
-  local function open(keys, args)
+  -- Every request starts with its queue.
+  function store.take_queue()
+    return {
+      keys = take.list(take.key),
+      max_attempts = take.number(),
+      is_durable = take.flag(),
+      is_unique_until_start = take.flag(),
+    }
+  end
+
+  local function open(settings)
     local queue = {
-      max_attempts = tonumber(args[1]),
-      is_durable = args[2] == "1",
-      is_unique_until_start = args[3] == "1",
+      max_attempts = settings.max_attempts,
+      is_durable = settings.is_durable,
+      is_unique_until_start = settings.is_unique_until_start,
       groups_to_wake = {},
-      -- Commands that must not run unless the changes were written.
+      -- Functions that must not run unless the changes were written.
       once_written = {},
       replies = {},
     }
     for i, name in ipairs(COLLECTIONS) do
-      queue[name] = hashes.open(keys[i], i <= 2 and hashes.HASH or hashes.SORTED)
+      queue[name] = hashes.open(settings.keys[i], i <= 2 and hashes.HASH or hashes.SORTED)
       queue[name].queue = queue
     end
     for _, name in ipairs(COUNTERS) do
@@ -72,34 +80,27 @@ do
     end
   end
 
-  local function own_args(args)
-    local own = {}
-    for i = 4, #args do
-      own[i - 3] = args[i]
-    end
-    return own
-  end
-
-  -- Calls `handle(queue, args, keys)` for each operation, and `finish(queue)` for each queue. First, an
-  -- optional `read_ahead(queue, args)` says what each will need, so that one read serves them all.
+  -- Calls `handle(queue, request)` for each request, and `finish(queue)` for each queue. First, an
+  -- optional `read_ahead(queue, request)` says what each will need, so that one read serves them all.
   --
-  -- Reply: per operation {its result, the changes that D1 must copy}.
-  function store.run(handle, finish, read_ahead)
+  -- Reply: per request {its result, the changes that D1 must copy}.
+  function store.run(requests, handle, finish, read_ahead)
     local queues = {}
-    local function queue_of(keys, args)
-      queues[keys[1]] = queues[keys[1]] or open(keys, args)
-      return queues[keys[1]]
+    local function queue_of(request)
+      local name = request.queue.keys[1]
+      queues[name] = queues[name] or open(request.queue)
+      return queues[name]
     end
-    for _, operation in ipairs(read_ahead and batch.operations or {}) do
-      read_ahead(queue_of(operation.keys, operation.args), own_args(operation.args))
+    for _, request in ipairs(read_ahead and requests or {}) do
+      read_ahead(queue_of(request), request)
     end
-    return batch.run(function(keys, args)
-      local queue = queue_of(keys, args)
+    batch.run(requests, function(request)
+      local queue = queue_of(request)
       queue.changes = {}
-      local ok, result = pcall(handle, queue, own_args(args), { unpack(keys, #COLLECTIONS + 1) })
+      local ok, result = pcall(handle, queue, request)
       if not ok then
         -- Half a change must not be written, so the queue's earlier operations fail with this one.
-        queues[keys[1]] = nil
+        queues[request.queue.keys[1]] = nil
         for _, reply in ipairs(queue.replies) do
           reply[1], reply[2] = "!error", "another operation on the queue failed"
         end
@@ -111,8 +112,8 @@ do
       for _, queue in pairs(queues) do
         finish(queue)
         flush(queue)
-        for _, command in ipairs(queue.once_written) do
-          batch.call(unpack(command))
+        for _, write in ipairs(queue.once_written) do
+          write()
         end
       end
     end)

@@ -1,14 +1,17 @@
 -- Tries what Weir's scripts rely on and Upstash does not document.
 --
--- Keys:   one to scribble on
 -- Reply:  "" or, for the first thing that differs from stock Redis, what it is and what came
 -- Repeat: safe; it leaves nothing behind.
 -- Cost:   three commands.
+local requests = take.list(function()
+  return { scratch_key = take.key() }
+end)
+
 local MICROSECONDS, MILLISECONDS = 1893456000000001, 1893456000001
 
-local function handle(keys)
-  local key, many = keys[1], {}
-  for i = 1, 4000 do
+local function handle(request)
+  local key, many = request.scratch_key, {}
+  for i = 1, 1000 do
     many[i] = i
   end
   batch.call("ZADD", key, batch.integer(MICROSECONDS), "text", MILLISECONDS, "number")
@@ -24,7 +27,7 @@ local function handle(keys)
     { "hex as a number", tonumber("10000000000", 16), 2 ^ 40 },
     { "a score of 16 digits", tonumber(scores[1]), MICROSECONDS },
     { "a number passed to a command", tonumber(scores[2]), MILLISECONDS },
-    { "unpacking 4,000 values", select("#", unpack(many)), #many },
+    { "unpacking 1,000 values", select("#", unpack(many)), #many },
   }) do
     if probe[2] ~= probe[3] then
       return probe[1] .. " gave " .. tostring(probe[2])
@@ -33,4 +36,4 @@ local function handle(keys)
   return ""
 end
 
-return batch.run(handle)
+batch.run(requests, handle)

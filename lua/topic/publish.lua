@@ -1,26 +1,32 @@
 -- Appends events, and drops the oldest past the cap.
 --
--- Reply:  {"accepted", ids joined by spaces} | {"key_reused", ""}
+-- Reply:  {"accepted", {id, ...}} | {"key_reused", {}}
 -- Repeat: safe; the ids are kept under the request's key.
 -- Cost:   2 commands for the call, 1 per operation and 1 per event.
-local recall, remember = batch.requests()
-local last_ids = {}
+local requests = take.list(function()
+  return { topic = take.key(), keep = take.text(), idempotency = idempotency.take(), payloads = take.list(take.text) }
+end)
 
-return batch.run(function(keys, args)
-  local topic, keep = keys[1], args[3]
-  local earlier = recall(keys, args)
+local last_ids = {}
+idempotency.load(requests)
+
+batch.run(requests, function(request)
+  local topic, ids = request.topic, {}
+  local earlier, is_same = idempotency.recall(request.idempotency)
   if earlier then
-    return earlier
+    for id in string.gmatch(is_same and earlier or "", "%S+") do
+      ids[#ids + 1] = id
+    end
+    return { is_same and "accepted" or "key_reused", ids }
   end
 
   last_ids[topic] = last_ids[topic] or stream.last_id(topic) or stream.new_beginning()
-  local ids, at = {}, batch.integer(batch.now)
-  for i = 4, #args do
+  local at = batch.integer(batch.now)
+  for i, payload in ipairs(request.payloads) do
     local id = stream.following(last_ids[topic])
-    batch.call("XADD", topic, "MAXLEN", keep, id, "payload", args[i], "at", at)
-    ids[#ids + 1], last_ids[topic] = id, id
+    batch.call("XADD", topic, "MAXLEN", request.keep, id, "payload", payload, "at", at)
+    ids[i], last_ids[topic] = id, id
   end
-  local outcome = table.concat(ids, " ")
-  batch.call(unpack(remember(keys, args, outcome)))
-  return { "accepted", outcome }
+  idempotency.remember(request.idempotency, batch.join(ids, " "))()
+  return { "accepted", ids }
 end)

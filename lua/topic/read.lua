@@ -1,8 +1,12 @@
 -- Reads the events after an id, or from "oldest" or "latest".
 --
--- Reply:  {the id to go on from, 1 if events before these are gone, 1 if more may follow, {{id, at, payload}, ...}}
+-- Reply:  {the id to go on from, whether events before these are gone, whether more may follow, {{id, at, payload}, ...}}
 -- Repeat: safe.
 -- Cost:   1 command per 50 events. Readers at the same place share it.
+local requests = take.list(function()
+  return { topic = take.key(), after = take.text(), limit = take.number() }
+end)
+
 local PAGE = 50
 local BYTES_PER_EVENT = 200
 -- For all the readers in this call, so that its reply is quick to send.
@@ -47,12 +51,12 @@ local function locate(topic, after)
   return cursor, first_page, true
 end
 
-return batch.run(function(keys, args)
-  local topic, limit = keys[1], tonumber(args[2])
-  local cursor, page, has_missed = locate(topic, args[1])
+batch.run(requests, function(request)
+  local topic, limit = request.topic, request.limit
+  local cursor, page, has_missed = locate(topic, request.after)
   local events = {}
   local function reply(has_more)
-    return { cursor, has_missed and 1 or 0, has_more and 1 or 0, events }
+    return { cursor, has_missed, has_more, events }
   end
   while true do
     for _, entry in ipairs(page) do

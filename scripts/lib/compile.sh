@@ -8,7 +8,7 @@ cd "$(dirname "$0")/../.."
 profile=release
 [[ -z ${WEIR_QUICK:-} ]] || profile=quick
 stamp=build/$profile.stamp
-sources=(Cargo.toml Cargo.lock src lua docs/openapi.json scripts/lib/pack.rs scripts/lib/compile.sh)
+sources=(Cargo.toml Cargo.lock src crates lua docs/openapi.json scripts/lib/compile.sh)
 if [[ -f $stamp && -z $(find "${sources[@]}" -newer "$stamp" -print -quit) ]]; then
   exit 0
 fi
@@ -23,6 +23,6 @@ cargo rustc --locked --lib --crate-type cdylib --target wasm32-unknown-unknown -
 wasm-bindgen --target web --omit-default-module-path --out-dir build \
   "${CARGO_TARGET_DIR:-target}/wasm32-unknown-unknown/$profile/weir.wasm"
 if [[ $profile == release ]]; then
-  wasm-opt -Oz --strip-debug --strip-producers build/weir_bg.wasm -o build/weir_bg.wasm
+  wasm-opt -Os --strip-debug --strip-producers build/weir_bg.wasm -o build/weir_bg.wasm
 fi
 mv build/started "$stamp"

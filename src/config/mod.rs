@@ -1,28 +1,21 @@
 //! `weir.toml`: its types, and the checks that a build and the Worker both run.
 
-mod choice;
-mod section;
 mod source;
-mod span;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use weir_cache::config::CacheRule;
+use weir_counter::config::CounterRule;
+use weir_limit::config::LimitRule;
+use weir_platform::config::{Section, Span, WorkersPlan};
+use weir_platform::origin::check_target;
+use weir_platform::time::SECOND;
+use weir_platform::{Invalid, http};
+use weir_queue::config::QueueRule;
+use weir_snapshot::config::{RankingRule, SnapshotRule};
+use weir_topic::config::TopicRule;
 
-pub(crate) use choice::choices;
-pub use choice::choose;
-pub use section::{Named, Rule, Section, check_name};
-pub use span::Span;
-
-use crate::cache::config::CacheRule;
-use crate::counter::config::CounterRule;
-use crate::gateway::config::Route;
-use crate::http;
-pub use crate::json::Fault;
-use crate::limit::config::LimitRule;
-use crate::queue::config::QueueRule;
-use crate::snapshot::config::{RankingRule, SnapshotRule};
-use crate::time::SECOND;
-use crate::topic::config::TopicRule;
+use crate::gateway::config::{Route, route_errors};
 
 /// Weir's configuration.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -51,62 +44,67 @@ pub struct RedisSettings {
     pub timeout: Span,
     /// Starts every key, so that deployments can share a database. Default: weir.
     pub prefix: String,
+    /// False for a Redis other than Upstash's, which saves each new isolate two trips. Default: true.
+    pub key_locking: bool,
 }
 
 impl Default for RedisSettings {
     fn default() -> Self {
-        Self { timeout: Span(500), prefix: "weir".into() }
-    }
-}
-
-choices! {
-    pub enum WorkersPlan { Free = "free", Paid = "paid" }
-}
-
-impl WorkersPlan {
-    pub fn subrequests(self) -> u32 {
-        if self == Self::Free { 50 } else { 10_000 }
-    }
-
-    pub fn queries(self) -> u32 {
-        if self == Self::Free { 50 } else { 1000 }
+        Self { timeout: Span(500), prefix: "weir".into(), key_locking: true }
     }
 }
 
 impl Config {
-    /// The error reads `line 14: routes[0].cache: ...`.
+    /// The error has a line for each mistake, such as `line 14: routes[0].cache: ...`.
     pub fn parse(text: &str) -> Result<Self, String> {
-        source::read(text, |mut config: Self| {
-            config.origin = (config.origin.as_deref().map(http::base_url).transpose())
-                .map_err(|cause| Fault::new("origin", cause))?;
-            config.validate()?;
-            Ok(config)
-        })
+        Self::parse_for(text, false)
     }
 
-    /// What to fetch for a setting that is a whole URL, or a path on the origin.
-    pub fn full_url(&self, target: &str) -> String {
-        let target = target.trim();
-        let origin = self.origin.as_deref().filter(|_| target.starts_with('/'));
-        [origin.unwrap_or_default(), target].concat()
+    /// With `has_bound_origin`, snapshots and pushes may name paths although `origin` is not set.
+    pub fn parse_for(text: &str, has_bound_origin: bool) -> Result<Self, String> {
+        let mut config = source::read(text, |config: &Self| config.errors(has_bound_origin))?;
+        config.origin = config.origin.and_then(|origin| http::base_url(&origin).ok());
+        Ok(config)
     }
 
-    fn validate(&self) -> Result<(), Fault> {
-        self.redis.timeout.check("redis.timeout", 10..=20 * SECOND)?;
-        let prefix = &self.redis.prefix;
-        if !(1..=64).contains(&prefix.len()) || !prefix.bytes().all(|byte| byte.is_ascii_graphic())
-        {
-            return Err(Fault::new("redis.prefix", "must be 1 to 64 ASCII characters, no spaces"));
-        }
-        self.limits.validate(self)?;
-        self.counters.validate(self)?;
-        self.rankings.validate(self)?;
-        self.snapshots.validate(self)?;
-        self.caches.validate(self)?;
-        self.queues.validate(self)?;
-        self.topics.validate(self)?;
-        self.routes.iter().enumerate().try_for_each(|(index, route)| {
-            route.validate(self).map_err(|fault| fault.within(&format!("routes[{index}]")))
-        })
+    /// Each feature checks its own rules. What one rule says of another is checked here.
+    fn errors(&self, has_bound_origin: bool) -> Vec<Invalid> {
+        let (prefix, has_origin) = (&self.redis.prefix, has_bound_origin || self.origin.is_some());
+        let is_prefix =
+            (1..=64).contains(&prefix.len()) && prefix.bytes().all(|byte| byte.is_ascii_graphic());
+        let origin = self.origin.as_deref().map(http::base_url).transpose();
+        let own = [
+            origin.map(drop).map_err(|cause| Invalid::new("origin", cause)),
+            self.redis.timeout.check("redis.timeout", 10..=20 * SECOND),
+            Invalid::unless(
+                is_prefix,
+                "redis.prefix",
+                "must be 1 to 64 ASCII characters, no spaces",
+            ),
+        ];
+        [
+            own.into_iter().filter_map(Result::err).collect(),
+            self.limits.errors(|_| Vec::new()),
+            self.caches.errors(|_| Vec::new()),
+            self.counters.errors(|counter| {
+                let limits = counter.beacon.iter().map(|beacon| &beacon.limit);
+                limits.map(|name| self.limits.require("beacon.limit", name).map(drop)).collect()
+            }),
+            self.rankings.errors(|ranking| {
+                vec![self.counters.require("counter", &ranking.counter).map(drop)]
+            }),
+            self.snapshots.errors(|snapshot| vec![check_target("url", &snapshot.url, has_origin)]),
+            self.queues.errors(|queue| {
+                queue.push.iter().map(|url| check_target("push", url, has_origin)).collect()
+            }),
+            self.topics.errors(|topic| {
+                let listed = topic.queues.iter().enumerate();
+                listed
+                    .map(|(at, name)| self.queues.require(&format!("queues[{at}]"), name).map(drop))
+                    .collect()
+            }),
+            route_errors(self),
+        ]
+        .concat()
     }
 }

@@ -3,9 +3,10 @@
 use serde::Deserialize;
 
 use super::job::Job;
-use crate::Cx;
-use crate::sql::{SqlError, Statement};
-use crate::time::Millis;
+use crate::config::Config;
+use weir_platform::Context;
+use weir_platform::sql::{SqlError, Statement};
+use weir_platform::time::Millis;
 
 const ALL: &str = "SELECT * FROM cron_jobs";
 const UNFINISHED: &str = "did not finish; the platform may have ended the run";
@@ -53,8 +54,8 @@ impl LastRun {
 }
 
 /// Of the config's jobs that have run, in order of name. Costs one query.
-pub async fn last_runs(cx: &Cx) -> Result<Vec<LastRun>, SqlError> {
-    let jobs = Job::all(cx.config());
+pub async fn last_runs(config: &'static Config, cx: &Context) -> Result<Vec<LastRun>, SqlError> {
+    let jobs = Job::all(config);
     let mut runs: Vec<LastRun> = cx.sql(Statement::new(ALL)).await?.decode()?;
     runs.retain_mut(|run| {
         let Some(job) = jobs.iter().find(|job| job.name() == run.name) else { return false };
@@ -69,7 +70,7 @@ pub async fn last_runs(cx: &Cx) -> Result<Vec<LastRun>, SqlError> {
 }
 
 /// Notes that a job is starting. False, and no note, if a run later than `seen` is recorded.
-pub(super) async fn start(cx: &Cx, job: Job, seen: Millis) -> Result<bool, SqlError> {
+pub(super) async fn start(cx: &Context, job: Job, seen: Millis) -> Result<bool, SqlError> {
     let statement =
         Statement::new(START).bind(job.name()).bind(cx.now()).bind(seen).bind(UNFINISHED);
     let statement = statement.bind(cx.now() - job.lease().unwrap_or(0));
@@ -77,7 +78,7 @@ pub(super) async fn start(cx: &Cx, job: Job, seen: Millis) -> Result<bool, SqlEr
 }
 
 pub(super) async fn record(
-    cx: &Cx,
+    cx: &Context,
     name: &str,
     ran_at: Millis,
     duration_ms: Millis,

@@ -2,14 +2,15 @@
 
 use serde::Serialize;
 use serde_json::Value;
+use weir_counter::flush::Flushed;
+use weir_platform::Context;
+use weir_platform::config::Named;
+use weir_platform::time::{HOUR, Millis, SECOND};
+use weir_snapshot::config::{RankingRule, SnapshotRule};
 
 use super::{LastRun, Which};
-use crate::config::{Config, Named};
-use crate::counter::{flush, series};
-use crate::snapshot::build;
-use crate::snapshot::config::{RankingRule, SnapshotRule};
-use crate::time::{HOUR, Millis, SECOND};
-use crate::{Cx, queue, snapshot};
+use crate::app::App;
+use crate::config::Config;
 
 /// Runs start a little late, each by its own amount. Without slack a job would slip a minute.
 const SLACK: Millis = 30 * SECOND;
@@ -46,8 +47,8 @@ impl Job {
     /// Weir has a counter of its own, so every config has a flush and pruning.
     pub fn all(config: &'static Config) -> Vec<Self> {
         let mut jobs = vec![Self::Flush, Self::Prune];
-        jobs.extend(config.rankings.iter().map(Self::Ranking));
-        jobs.extend(config.snapshots.iter().map(Self::Snapshot));
+        jobs.extend(config.rankings.named().map(Self::Ranking));
+        jobs.extend(config.snapshots.named().map(Self::Snapshot));
         let has_queues = !config.queues.is_empty() || !config.topics.is_empty();
         jobs.extend(has_queues.then_some(Self::Queues));
         jobs
@@ -106,33 +107,53 @@ impl Job {
     }
 
     /// Stands in for the history while D1 is down, so that the origin is not called every minute.
-    pub async fn last_run_by_result(self, cx: &Cx) -> Option<LastRun> {
+    pub async fn last_run_by_result(self, app: &'static App, cx: &Context) -> Option<LastRun> {
         let Self::Snapshot(rule) = self else { return None };
-        let ran_at = snapshot::built_at(cx, rule).await?;
+        let ran_at = app.snapshots.built_at(cx, rule).await?;
         Some(LastRun { ran_at, ..LastRun::default() })
     }
 
-    /// `reserve` is how many calls to leave for later jobs.
     pub async fn run(
         self,
-        cx: &Cx,
+        app: &'static App,
+        cx: &Context,
         which: Which,
         fence: u64,
-        reserve: u32,
     ) -> Result<Value, String> {
         match self {
-            Self::Flush => match flush::flush(cx, reserve).await? {
+            Self::Flush => match app.counters.flush(cx).await.map_err(|error| error.to_string())? {
                 flushed if flushed.damaged == 0 => Ok(to_value(flushed)),
-                flush::Flushed { keys, damaged, .. } => {
+                Flushed { keys, damaged, .. } => {
                     Err(format!("stored {keys} keys, and threw away {damaged} damaged values"))
                 }
             },
-            Self::Ranking(ranking) => build::ranking(cx, ranking, fence).await,
-            Self::Snapshot(rule) => build::snapshot(cx, rule, fence).await,
+            Self::Ranking(ranking) => app.snapshots.build_ranking(cx, ranking, fence).await,
+            Self::Snapshot(rule) => app.snapshots.build_snapshot(cx, rule, fence).await,
             Self::Prune => {
-                series::prune(cx, reserve).await.map(to_value).map_err(|error| error.to_string())
+                app.counters.prune(cx).await.map(to_value).map_err(|error| error.to_string())
             }
-            Self::Queues => queue::upkeep(cx, which == Which::All).await,
+            Self::Queues => maintain_queues(app, cx, which == Which::All).await,
         }
+    }
+}
+
+/// Publishes the events that an outage left in D1, then restores, pushes and prunes the queues.
+pub async fn maintain_queues(
+    app: &'static App,
+    cx: &Context,
+    is_forced: bool,
+) -> Result<Value, String> {
+    #[derive(Serialize)]
+    struct Report {
+        published: usize,
+        #[serde(flatten)]
+        queues: weir_queue::Maintained,
+    }
+    let published = app.topics.publish_backlog(cx).await;
+    let mut queues = app.queues.maintain(cx, is_forced).await;
+    queues.errors.extend(published.as_ref().err().map(|error| format!("topics: {error}")));
+    match published {
+        Ok(published) if queues.errors.is_empty() => Ok(to_value(Report { published, queues })),
+        _ => Err(queues.errors.join("; ")),
     }
 }

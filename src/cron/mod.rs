@@ -2,7 +2,6 @@
 //!
 //! `job` says what there is to do, and `history` remembers how each job last went.
 
-pub mod api;
 pub mod history;
 mod job;
 
@@ -11,15 +10,15 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use self::history::{LastRun, last_runs};
+pub use self::job::maintain_queues;
 use self::job::{Job, Stage};
+use crate::app::App;
 use crate::config::Config;
-use crate::lock::{self, Acquired, Scope};
-use crate::redis::RedisError;
-use crate::time::Millis;
-use crate::{Cx, log, metrics};
+use weir_lock::Acquired;
+use weir_platform::Context;
+use weir_platform::time::Millis;
+use weir_redis::RedisError;
 
-/// Calls never planned for: a Redis call can take three trips, and each job ends with a record.
-const MARGIN: u32 = 4;
 /// Later than any run, and still exact as a number in D1.
 const END_OF_TIME: Millis = 1 << 52;
 
@@ -55,8 +54,8 @@ pub enum Which {
 }
 
 /// The cron trigger. An error marks the run as failed.
-pub async fn tick(cx: &Cx) -> Result<(), String> {
-    let reports = run(cx, Which::Due).await;
+pub async fn tick(app: &'static App, cx: &Context) -> Result<(), String> {
+    let reports = run(app, cx, Which::Due).await;
     let describe = |job: JobReport| Some(format!("{}: {}", job.name, job.error?));
     let failures: Vec<_> = reports.into_iter().filter_map(describe).collect();
     if failures.is_empty() { Ok(()) } else { Err(failures.join("; ")) }
@@ -67,19 +66,15 @@ pub fn job_names(config: &'static Config) -> Vec<String> {
     Job::all(config).into_iter().map(Job::name).collect()
 }
 
-/// Whether the invocation can still make this many Redis calls, and as many D1 queries.
-pub fn can_spend(cx: &Cx, calls: u32) -> bool {
-    cx.subrequests_left().min(cx.queries_left()) >= calls + MARGIN
-}
-
 /// A job that fails does not stop the others.
-pub async fn run(cx: &Cx, which: Which) -> Vec<JobReport> {
-    metrics::before_cron(cx);
+pub async fn run(app: &'static App, cx: &Context, which: Which) -> Vec<JobReport> {
+    let cx = &cx.patient();
+    app.metrics.before_cron(cx);
     // Without D1 nothing is known to be done, so everything is tried.
-    let history = last_runs(cx).await.unwrap_or_default();
+    let history = last_runs(app.config, cx).await.unwrap_or_default();
     let now = cx.now();
     let mut jobs = Vec::new();
-    for job in Job::all(cx.config()) {
+    for job in Job::all(app.config) {
         let name = job.name();
         let last = history.iter().find(|last| last.name == name);
         if which == Which::All || job.is_due(last, now) {
@@ -95,7 +90,7 @@ pub async fn run(cx: &Cx, which: Which) -> Vec<JobReport> {
     while !jobs.is_empty() {
         let ((stage, ran_at), job, name) = jobs.remove(0);
         let has_queues = jobs.iter().any(|(_, later, _)| matches!(later, Job::Queues));
-        if stage == Stage::Builds && has_queues && !can_spend(cx, job.calls() + Job::Queues.calls())
+        if stage == Stage::Builds && has_queues && !cx.can_afford(job.calls() + Job::Queues.calls())
         {
             let at = jobs.partition_point(|((held, _), _, _)| *held <= Stage::Leftover);
             jobs.insert(at, ((Stage::Leftover, ran_at), job, name));
@@ -103,9 +98,9 @@ pub async fn run(cx: &Cx, which: Which) -> Vec<JobReport> {
         }
         let needed: u32 = jobs.iter().map(|(_, job, _)| job.calls()).sum();
         // Work that grows with its backlog leaves the later jobs what they need, up to half.
-        let reserve = needed.min(cx.subrequests_left() / 2);
-        let turn = Turn { cx: cx.afresh(), job, name, which, ran_at, reserve };
-        reports.push(match can_spend(cx, job.calls()) {
+        let reserve = needed.min(cx.calls_left() / 2);
+        let turn = Turn { app, cx: cx.afresh().leaving(reserve), job, name, which, ran_at };
+        reports.push(match cx.can_afford(job.calls()) {
             true => turn.take().await,
             false => turn.skip(JobStatus::Deferred),
         });
@@ -115,13 +110,13 @@ pub async fn run(cx: &Cx, which: Which) -> Vec<JobReport> {
 
 /// One job's turn in a run.
 struct Turn {
-    cx: Cx,
+    app: &'static App,
+    cx: Context,
     job: Job,
     name: String,
     which: Which,
     /// Of its last run, as this one found it.
     ran_at: Millis,
-    reserve: u32,
 }
 
 impl Turn {
@@ -129,7 +124,7 @@ impl Turn {
         let cx = &self.cx;
         let Some(lease_ms) = self.job.lease() else { return self.work(0).await };
         let owner = cx.unique_id();
-        let acquired = lock::acquire(cx, Scope::Cron, &self.name, &owner, lease_ms).await;
+        let acquired = self.app.cron_leases.acquire(cx, &self.name, &owner, lease_ms).await;
         let fence = match &acquired {
             Ok(Acquired::Held(lease)) => lease.fence,
             Ok(Acquired::Busy(_)) => return self.skip(JobStatus::Busy),
@@ -140,7 +135,7 @@ impl Turn {
         let report = self.work_if_due(fence).await;
         // A lease that is not released runs out before the next run.
         if matches!(acquired, Ok(_) | Err(RedisError::MayHaveRun(_))) {
-            let _ = lock::release(&cx.afresh(), Scope::Cron, &self.name, &owner).await;
+            let _ = self.app.cron_leases.release(&cx.afresh(), &self.name, &owner).await;
         }
         report
     }
@@ -152,26 +147,25 @@ impl Turn {
         let is_due = match history::start(cx, self.job, seen).await {
             Ok(has_started) => has_started,
             Err(_) if is_forced => true,
-            Err(_) => self.job.is_due(self.job.last_run_by_result(cx).await.as_ref(), cx.now()),
+            Err(_) => {
+                self.job.is_due(self.job.last_run_by_result(self.app, cx).await.as_ref(), cx.now())
+            }
         };
         if is_due { self.work(fence).await } else { self.skip(JobStatus::Busy) }
     }
 
     async fn work(&self, fence: u64) -> JobReport {
         let (cx, started) = (&self.cx, self.cx.now());
-        let (result, mut error) = match self.job.run(cx, self.which, fence, self.reserve).await {
+        let (result, mut error) = match self.job.run(self.app, cx, self.which, fence).await {
             Ok(result) => (Some(result), None),
             Err(error) => (None, Some(error)),
         };
         let duration_ms = cx.now().saturating_sub(started);
-        if cx.queries_left() > 0 {
-            let recorded =
-                history::record(cx, &self.name, started, duration_ms, error.as_deref()).await;
-            error =
-                error.or(recorded.err().map(|error| format!("done, but not recorded: {error}")));
-        }
+        let recorded =
+            history::record(cx, &self.name, started, duration_ms, error.as_deref()).await;
+        error = error.or(recorded.err().map(|error| format!("done, but not recorded: {error}")));
         if let Some(error) = &error {
-            log::warn(cx, "cron_failed", &format_args!("{}: {error}", self.name));
+            cx.warn("cron_failed", format_args!("{}: {error}", self.name));
         }
         let status = if error.is_some() { JobStatus::Failed } else { JobStatus::Ok };
         JobReport { name: self.name.clone(), status, duration_ms, result, error }

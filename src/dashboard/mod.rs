@@ -2,9 +2,9 @@
 
 use sha2::{Digest, Sha256};
 
-use crate::http::{Problem, Request, Response};
-use crate::packed::packed;
-use crate::redis::encode_bytes;
+use crate::problem::Problem;
+use weir_platform::http::{Request, Response};
+use weir_redis::encode_bytes;
 
 pub fn serve(request: &Request) -> Response {
     if !matches!(request.path(), "/_weir" | "/_weir/") {
@@ -14,8 +14,8 @@ pub fn serve(request: &Request) -> Response {
         let problem = Problem::new(405, "the dashboard takes GET");
         return Response::from(problem).with("allow", "GET, HEAD");
     }
-    let (style, script) = (packed!("src/dashboard/page.css"), packed!("src/dashboard/page.js"));
-    let page = packed!("src/dashboard/page.html");
+    let (style, script) = (include_str!("page.css"), include_str!("page.js"));
+    let page = include_str!("page.html");
     let page = format!("{page}<style>{style}</style><script type=module>{script}</script>");
     // Hashes, because 'self' would also trust every file of the site behind the gateway.
     let [style, script] = [style, script].map(|text| encode_bytes(&Sha256::digest(text)));

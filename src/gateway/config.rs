@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::pattern::Pattern;
-use crate::config::{Config, Fault};
-use crate::json;
+use crate::config::Config;
+use weir_platform::http::is_token;
+use weir_platform::{Checked, Invalid, suggest};
 
 const MAX_LIMITS: usize = 16;
 
@@ -58,11 +59,6 @@ pub struct Count {
     pub key: Option<String>,
 }
 
-fn is_token(text: &str) -> bool {
-    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
-    !text.is_empty() && text.bytes().all(is_allowed)
-}
-
 impl TryFrom<String> for By {
     type Error = String;
 
@@ -76,10 +72,7 @@ impl TryFrom<String> for By {
             ("param", name) if is_token(name) => Ok(Self::Param(name.into())),
             _ => {
                 let valid = ["ip", "route", "header:<name>", "cookie:<name>", "param:<name>"];
-                Err(format!(
-                    "unknown value {text:?}; {}",
-                    json::suggest(&text, &mut valid.into_iter())
-                ))
+                Err(format!("unknown value {text:?}; {}", suggest(&text, valid.into_iter())))
             }
         }
     }
@@ -97,6 +90,14 @@ impl Count {
     }
 }
 
+pub fn route_errors(config: &Config) -> Vec<Invalid> {
+    let of_route = |(index, route): (usize, &Route)| {
+        let errors = route.checks(config).into_iter().filter_map(Result::err);
+        errors.map(move |error| error.within(&format!("routes[{index}]")))
+    };
+    config.routes.iter().enumerate().flat_map(of_route).collect()
+}
+
 impl Route {
     pub fn takes(&self, method: &str) -> bool {
         let is_same = |listed: &String| {
@@ -106,40 +107,48 @@ impl Route {
         self.methods.as_ref().is_none_or(|methods| methods.iter().any(is_same))
     }
 
-    pub fn validate(&self, config: &Config) -> Result<(), Fault> {
-        let methods = self.methods.as_deref();
-        if methods.is_some_and(|all| all.is_empty() || !all.iter().all(|one| is_token(one))) {
-            return Err(Fault::new("methods", "must list methods, as in [\"GET\", \"POST\"]"));
-        }
-        if self.limits.len() > MAX_LIMITS {
-            return Err(Fault::new("limits", format!("may list {MAX_LIMITS} at most")));
-        }
-        for (index, limit) in self.limits.iter().enumerate() {
+    fn checks(&self, config: &Config) -> Vec<Checked> {
+        let has_methods = self
+            .methods
+            .as_ref()
+            .is_none_or(|all| !all.is_empty() && all.iter().all(|one| is_token(one)));
+        let mut checks = vec![
+            Invalid::unless(has_methods, "methods", "must list methods, as in [\"GET\", \"POST\"]"),
+            Invalid::unless(
+                self.limits.len() <= MAX_LIMITS,
+                "limits",
+                format!("may list {MAX_LIMITS} at most"),
+            ),
+            match (&self.cache, &self.snapshot, &self.ranking) {
+                (None, None, None) => Ok(()),
+                (Some(name), None, None) => config.caches.require("cache", name).map(drop),
+                (None, Some(name), None) => config.snapshots.require("snapshot", name).map(drop),
+                (None, None, Some(name)) => config.rankings.require("ranking", name).map(drop),
+                _ => Err(Invalid::new("", "may have only one of cache, snapshot and ranking")),
+            },
+        ];
+        checks.extend(self.limits.iter().enumerate().map(|(index, limit)| {
             self.validate_limit(config, limit)
-                .map_err(|fault| fault.within(&format!("limits[{index}]")))?;
-        }
+                .map_err(|error| error.within(&format!("limits[{index}]")))
+        }));
         if let Some(count) = &self.count {
-            config.counters.require("count.counter", &count.counter)?;
+            checks.push(config.counters.require("count.counter", &count.counter).map(drop));
             for (text, param) in count.pieces() {
-                if text.contains(['{', '}']) {
-                    return Err(Fault::new("count.key", "has a brace without its partner"));
-                }
-                param.map_or(Ok(()), |name| self.require_param("count.key", name))?;
+                checks.push(Invalid::unless(
+                    !text.contains(['{', '}']),
+                    "count.key",
+                    "has a brace without its partner",
+                ));
+                checks.extend(param.map(|name| self.require_param("count.key", name)));
             }
         }
-        match (&self.cache, &self.snapshot, &self.ranking) {
-            (None, None, None) => Ok(()),
-            (Some(name), None, None) => config.caches.require("cache", name).map(drop),
-            (None, Some(name), None) => config.snapshots.require("snapshot", name).map(drop),
-            (None, None, Some(name)) => config.rankings.require("ranking", name).map(drop),
-            _ => Err(Fault::new("", "may have only one of cache, snapshot and ranking")),
-        }
+        checks
     }
 
-    fn validate_limit(&self, config: &Config, limit: &RouteLimit) -> Result<(), Fault> {
+    fn validate_limit(&self, config: &Config, limit: &RouteLimit) -> Checked {
         let largest = config.limits.require("name", &limit.name)?.largest_cost();
         if limit.cost.is_some_and(|cost| !(1..=largest).contains(&cost)) {
-            return Err(Fault::new("cost", format!("must be from 1 to the limit's {largest}")));
+            return Err(Invalid::new("cost", format!("must be from 1 to the limit's {largest}")));
         }
         match &limit.by {
             By::Param(name) => self.require_param("by", name),
@@ -147,11 +156,11 @@ impl Route {
         }
     }
 
-    fn require_param(&self, field: &str, name: &str) -> Result<(), Fault> {
+    fn require_param(&self, field: &str, name: &str) -> Checked {
         if self.path.param_names().any(|held| held == name) {
             return Ok(());
         }
-        let advice = json::suggest(name, &mut self.path.param_names());
-        Err(Fault::new(field, format!("the path has no parameter {name:?}; {advice}")))
+        let advice = suggest(name, self.path.param_names());
+        Err(Invalid::new(field, format!("the path has no parameter {name:?}; {advice}")))
     }
 }

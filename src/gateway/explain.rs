@@ -3,11 +3,12 @@
 use super::config::By;
 use super::route;
 use crate::config::Config;
-use crate::http::split_url;
+use weir_platform::http::parse_url;
 
 /// `url` may be a whole URL or just a path.
 pub fn explain(config: &Config, method: &str, url: &str) -> String {
-    let path = split_url(url).map_or(url, |(_, target)| target);
+    let parsed = parse_url(url);
+    let path = parsed.as_ref().map_or(url, |url| url.path());
     let path = format!(
         "/{}",
         path.strip_prefix('/').unwrap_or(path).split(['?', '#']).next().unwrap_or_default()
@@ -29,7 +30,7 @@ pub fn explain(config: &Config, method: &str, url: &str) -> String {
             By::Cookie(name) => format!("the cookie {name}"),
             By::Param(name) => format!("the parameter {name}"),
         };
-        let rule = config.limits.rule(&limit.name).map(ToString::to_string).unwrap_or_default();
+        let rule = config.limits.get(&limit.name).map(ToString::to_string).unwrap_or_default();
         lines.push(format!("  limit {}: {rule}, by {by}", limit.name));
     }
     if let Some(matched) = &routes.served {

@@ -1,78 +1,99 @@
 //! The gateway: limits, caches and counts a site's requests by route.
 
-pub mod client;
 pub mod config;
 pub mod explain;
-pub mod origin;
+mod invalidate;
+pub(crate) mod limit_headers;
+pub(crate) mod limits;
+mod pages;
 pub mod pattern;
 pub mod route;
+pub(crate) mod views;
 
 use std::pin::pin;
 
 use futures_util::future::{join, maybe_done, poll_immediate};
+use weir_platform::Context;
+use weir_platform::http::{Forward, HeadersExt, Request, Response};
+use weir_platform::time::{Millis, SECOND};
 
-use self::route::Matched;
-use crate::http::{Problem, Request, Response};
-use crate::{Cx, cache, counter, limit, snapshot};
+use self::config::Route;
+use self::route::Matches;
+use crate::api::{Answer, snapshots};
+use crate::app::App;
+use crate::problem::Problem;
 
-pub async fn handle(cx: &Cx, request: &Request) -> Response {
-    let routes = route::find(cx.config(), request.method(), request.path());
-    let response = match routes.is_empty() {
-        true => origin::pass(cx, request).await,
-        false => Box::pin(serve(cx, request, &routes)).await.unwrap_or_else(Response::from),
+/// How long a ranking or snapshot route is served from the isolate's memory.
+const SNAPSHOT_MEMORY: Millis = SECOND;
+
+pub async fn handle(app: &'static App, cx: &Context, request: &Request) -> Response {
+    let routes = route::find(app.config, request.method(), request.path());
+    let answer = match routes.is_empty() {
+        true => pass(app, cx, request).await,
+        false => Box::pin(serve(app, cx, request, &routes)).await,
     };
-    cache::page::invalidate_after(cx, request, response).await
+    invalidate::after(app, cx, request, answer.unwrap_or_else(Response::from)).await
+}
+
+/// Streams the request to the origin and the response back.
+async fn pass(app: &App, cx: &Context, request: &Request) -> Answer {
+    Ok(Response::relay(
+        app.origin.forward(cx, request, request.path_and_query(), Forward::default()).await?,
+    ))
 }
 
 async fn serve(
-    cx: &Cx,
+    app: &'static App,
+    cx: &Context,
     request: &Request,
-    routes: &route::Matches<'static>,
-) -> Result<Response, Problem> {
-    let mut admission = pin!(maybe_done(limit::gate::admit(cx, request, routes)));
+    routes: &Matches<'static>,
+) -> Answer {
+    let mut admission = pin!(maybe_done(limits::admit(app, cx, request, routes)));
     // A refusal from memory must cost no cache lookup. Any other shares a trip with it.
     poll_immediate(admission.as_mut()).await;
     let is_refused = matches!(admission.as_mut().output_mut(), Some(Err(_)));
-    let cache = routes.served.as_ref().and_then(|matched| matched.route.cache.as_deref());
-    let cache = cache.filter(|_| !is_refused).map(|name| cx.config().caches.find(name));
-    let lookup = async |cache| Some(cache::page::look_up(cx, request, cache?).await);
-    let ((), lookup) = join(admission.as_mut(), lookup(cache.transpose()?)).await;
+    let route = routes.served.as_ref().map(|matched| matched.route);
+    let lookup = pages::look_up(app, cx, request, route.filter(|_| !is_refused));
+    let ((), lookup) = join(admission.as_mut(), lookup).await;
 
     let limit_headers = match admission.take_output() {
         Some(Err(refusal)) => {
-            lookup.into_iter().for_each(cache::page::abandon);
+            lookup.into_iter().for_each(pages::abandon);
             return Ok(refusal);
         }
         Some(Ok(headers)) => headers,
         None => Default::default(),
     };
-    let route = routes.served.as_ref().map(|matched| matched.route);
-    let mut response = if let Some(lookup) = lookup {
-        cache::page::serve(cx, request, lookup).await
-    } else if let Some(name) = route.and_then(|route| route.snapshot.as_deref()) {
-        snapshot::serve_snapshot(cx, request, cx.config().snapshots.find(name)?).await
-    } else if let Some(name) = route.and_then(|route| route.ranking.as_deref()) {
-        snapshot::serve_ranking(cx, request, cx.config().rankings.find(name)?).await
-    } else {
-        origin::pass(cx, request).await
+    let mut response = match lookup {
+        Some(lookup) => pages::serve(cx, request, lookup).await,
+        None => serve_uncached(app, cx, request, route).await.unwrap_or_else(Response::from),
     };
     if let Some(matched) = &routes.served {
-        count_view(cx, request, matched, response.status)?;
+        views::count(app, cx, request, matched, &response);
     }
-    for (name, value) in limit_headers.0 {
-        if name != "weir-degraded" || response.headers.get(&name).is_none() {
-            response.headers.append(name, value);
+    for (name, value) in limit_headers.lines() {
+        if name != "weir-degraded" || !response.headers.contains_key(name) {
+            response.headers.add(name, value);
         }
     }
     Ok(response)
 }
 
-fn count_view(cx: &Cx, request: &Request, matched: &Matched, status: u16) -> Result<(), Problem> {
-    let Some(count) = &matched.route.count else { return Ok(()) };
-    // One download or video comes as many 206s.
-    if request.method() == "GET" && matches!(status, 200..=299 | 304) && status != 206 {
-        let key = matched.count_key(count, request.path());
-        counter::view::record(cx, request, cx.config().counters.find(&count.counter)?, key);
-    }
-    Ok(())
+async fn serve_uncached(
+    app: &'static App,
+    cx: &Context,
+    request: &Request,
+    route: Option<&Route>,
+) -> Answer {
+    let response = match route.map_or((&None, &None), |route| (&route.snapshot, &route.ranking)) {
+        (None, None) => return pass(app, cx, request).await,
+        _ if !matches!(request.method(), "GET" | "HEAD") => {
+            let problem = Problem::new(405, "this path takes only GET and HEAD");
+            return Ok(Response::from(problem).with("allow", "GET, HEAD"));
+        }
+        (Some(name), _) => snapshots::snapshot(app, cx, request, name, SNAPSHOT_MEMORY).await?,
+        (_, Some(name)) => snapshots::ranking(app, cx, request, name, SNAPSHOT_MEMORY).await?,
+    };
+    let is_built = response.headers.contains_key("etag");
+    Ok(response.with("cache-control", if is_built { "no-cache" } else { "no-store" }))
 }

@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use percent_encoding::percent_decode_str;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use weir_platform::config::check_name;
+use weir_platform::path::{self, without_dots};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
@@ -27,8 +28,11 @@ pub struct Segments<'a>(Vec<Cow<'a, str>>);
 
 impl<'a> Segments<'a> {
     pub fn of(path: &'a str) -> Self {
-        let segments = path.split('/').filter(|segment| !segment.is_empty());
-        Self(segments.map(|segment| percent_decode_str(segment).decode_utf8_lossy()).collect())
+        let to_text = |segment| match segment {
+            Cow::Borrowed(bytes) => String::from_utf8_lossy(bytes),
+            Cow::Owned(bytes) => String::from_utf8_lossy(&bytes).into_owned().into(),
+        };
+        Self(path::segments(path).map(to_text).collect())
     }
 
     /// The path as some origins read it, where that differs: nginx splits at an escaped slash and
@@ -43,16 +47,9 @@ impl<'a> Segments<'a> {
     }
 
     fn resolved(&self, before_splitting: fn(&str) -> &str) -> Segments<'_> {
-        let mut resolved = Vec::new();
-        for piece in self.0.iter().flat_map(|segment| before_splitting(segment).split(['/', '\\']))
-        {
-            match without_parameters(piece) {
-                "" | "." => {}
-                ".." => drop(resolved.pop()),
-                piece => resolved.push(piece.into()),
-            }
-        }
-        Segments(resolved)
+        let pieces = self.0.iter().flat_map(|segment| before_splitting(segment).split(['/', '\\']));
+        let pieces = pieces.map(without_parameters).filter(|piece| !piece.is_empty());
+        Segments(without_dots(pieces).into_iter().map(Cow::from).collect())
     }
 }
 
@@ -120,12 +117,10 @@ impl TryFrom<String> for Pattern {
                 Some(name) if pattern.param_names().any(|held| held == name) => {
                     return Err(format!("in {text:?}, two parameters are called {name:?}"));
                 }
-                Some(name) if crate::config::check_name(name).is_ok() => {
-                    match param == Some(name) {
-                        true => Part::Param(name.into()),
-                        false => Part::Rest(name.into()),
-                    }
-                }
+                Some(name) if check_name(name).is_ok() => match param == Some(name) {
+                    true => Part::Param(name.into()),
+                    false => Part::Rest(name.into()),
+                },
                 // Other routers' wildcards would otherwise match nothing, and limit nothing.
                 _ if segment.contains(['{', '}', '*']) || segment.starts_with(':') => {
                     return Err(format!(

@@ -5,12 +5,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::REDIS_COMMANDS;
-use crate::Cx;
-use crate::counter::INTERNAL;
-use crate::counter::series::{self, Step};
-use crate::http::Problem;
-use crate::sql::Statement;
-use crate::time::{self, DAY, HOUR};
+use crate::app::App;
+use weir_counter::series::Step;
+use weir_platform::Context;
+use weir_platform::sql::Statement;
+use weir_platform::time::{self, DAY, HOUR};
+use weir_redis::StoreError;
 
 const HOURS: u64 = 48;
 
@@ -46,12 +46,14 @@ pub struct MetricSeries {
 }
 
 /// Takes three queries however many figures there are.
-pub async fn read(cx: &Cx) -> Result<History, Problem> {
-    let (now, figures) = (cx.now(), super::figures(cx.config()));
+pub async fn read(app: &'static App, cx: &Context) -> Result<History, StoreError> {
+    let (now, figures) = (cx.now(), super::figures(app.config));
     let hours = (now / HOUR + 1).saturating_sub(HOURS)..now / HOUR + 1;
-    let stored = cx.sql(Statement::new(STORED).bind(INTERNAL.name).bind(hours.start).bind(HOURS));
+    let stored = cx.sql(
+        Statement::new(STORED).bind(app.counters.internal().name).bind(hours.start).bind(HOURS),
+    );
     let stored = stored.await?.decode::<Row>()?;
-    let totals = super::totals(cx, &figures).await?;
+    let totals = super::totals(app, cx, &figures).await?;
 
     let mut all = Vec::new();
     for (figure, total) in figures.iter().zip(totals.values) {
@@ -74,7 +76,7 @@ pub async fn read(cx: &Cx) -> Result<History, Problem> {
     let today = now / DAY;
     let month = (today - u64::from(time::to_date(now).day0())) * 24..(today + 1) * 24;
     let key = super::key(REDIS_COMMANDS, "");
-    let days = series::series(cx, INTERNAL, &key, Step::Day, month).await?;
+    let days = app.counters.internal().series(cx, &key, Step::Day, month).await?;
     Ok(History {
         from: time::to_rfc3339(hours.start * HOUR),
         series: all,

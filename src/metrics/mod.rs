@@ -3,20 +3,20 @@
 //! `tally` counts in an isolate's memory, and now and then adds that to the internal counter.
 //! `prometheus` and `history` read the counter back.
 
-pub mod api;
 pub mod history;
-mod prometheus;
+pub mod prometheus;
 mod tally;
 
-pub use tally::{Memory, after_request, before_cron, before_read, record};
+pub use tally::Reporter;
 
-use crate::Cx;
-use crate::config::{Config, Rule, Section};
-use crate::counter::INTERNAL;
-use crate::counter::read::{self, Totals};
-use crate::http::Problem;
+use weir_counter::read::Totals;
+use weir_platform::Context;
+use weir_platform::metrics::REDIS_COMMANDS;
+use weir_redis::StoreError;
 
-const REDIS_COMMANDS: &str = "redis_commands";
+use crate::app::App;
+use crate::config::Config;
+
 const FEATURES: [&str; 8] =
     ["limit", "counter", "ranking", "snapshot", "cache", "lock", "queue", "topic"];
 
@@ -46,18 +46,14 @@ fn key(metric: &str, label: &str) -> String {
     [metric, ":", label].concat()
 }
 
-pub(crate) fn names<T: Rule>(section: &'static Section<T>) -> Vec<&'static str> {
-    section.iter().map(|named| named.name).collect()
-}
-
 /// Every figure that the config can give rise to.
 fn figures(config: &'static Config) -> Vec<Figure> {
     let mut figures = Vec::new();
     for metric @ [name, kind, _] in &METRICS {
         let labels = match *kind {
-            "limit" => names(&config.limits),
-            "cache" => names(&config.caches),
-            "counter" => names(&config.counters),
+            "limit" => config.limits.names(),
+            "cache" => config.caches.names(),
+            "counter" => config.counters.names(),
             "feature" => FEATURES.into(),
             _ => vec![""],
         };
@@ -68,7 +64,7 @@ fn figures(config: &'static Config) -> Vec<Figure> {
     figures
 }
 
-async fn totals(cx: &Cx, figures: &[Figure]) -> Result<Totals, Problem> {
+async fn totals(app: &'static App, cx: &Context, figures: &[Figure]) -> Result<Totals, StoreError> {
     let keys: Vec<&str> = figures.iter().map(|figure| &*figure.key).collect();
-    read::totals(cx, INTERNAL, &keys).await
+    app.counters.internal().totals(cx, &keys).await
 }

@@ -2,8 +2,11 @@
 
 use std::fmt::{Display, Write};
 
-use crate::time::SECOND;
-use crate::{Cx, counter, cron, status};
+use weir_platform::Context;
+use weir_platform::time::SECOND;
+
+use crate::app::App;
+use crate::{cron, status};
 
 #[derive(Default)]
 struct Page {
@@ -28,17 +31,17 @@ fn label(kind: &str, name: &str) -> String {
 }
 
 /// The page, and whether part of it is missing.
-pub async fn text(cx: &Cx) -> (String, bool) {
+pub async fn text(app: &'static App, cx: &Context) -> (String, bool) {
     let mut page = Page::default();
-    let figures = super::figures(cx.config());
+    let figures = super::figures(app.config);
     // Totals without the buffer would be lower than before, which Prometheus takes for a restart.
-    let totals = super::totals(cx, &figures).await.ok().filter(|totals| !totals.degraded);
+    let totals = super::totals(app, cx, &figures).await.ok().filter(|totals| !totals.degraded);
     for (figure, total) in figures.iter().zip(totals.iter().flat_map(|totals| &totals.values)) {
         let [name, kind, help] = figure.metric;
         page.sample(&[name, "_total"].concat(), help, &label(kind, figure.label), total);
     }
 
-    let queues = status::queue_depths(cx).await;
+    let queues = status::queue_depths(app, cx).await;
     for (name, depths) in &queues {
         for (state, jobs) in [
             ("ready", depths.ready),
@@ -56,11 +59,11 @@ pub async fn text(cx: &Cx) -> (String, bool) {
         page.sample("queue_oldest_age_seconds", help, &label("queue", name), &age);
     }
 
-    let backlog = counter::backlog(cx).await;
+    let backlog = app.counters.backlog(cx).await;
     if let Ok(backlog) = &backlog {
         page.sample("counter_backlog_keys", "Keys that wait for a flush.", "", &backlog.keys);
     }
-    let runs = cron::last_runs(cx).await;
+    let runs = cron::last_runs(app.config, cx).await;
     for run in runs.iter().flatten() {
         let (name, help) = ("cron_success_timestamp_seconds", "A job's last good run, or 0.");
         let at = run.succeeded_at.unwrap_or_default() / SECOND;

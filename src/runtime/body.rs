@@ -1,12 +1,13 @@
-//! Reads a body without ever holding much more than its limit.
+//! Reads bodies into Wasm.
 
+use futures_util::{StreamExt, stream};
 use js_sys::Uint8Array;
 use wasm_bindgen::prelude::*;
 use web_sys::{ReadableStreamDefaultReader, ReadableStreamReadResult};
 
 use super::executor;
 use super::js::Message;
-use crate::http::BodyError;
+use weir_platform::http::{BodyError, Chunks};
 
 #[wasm_bindgen]
 extern "C" {
@@ -28,23 +29,20 @@ pub async fn read_whole(message: &Message) -> Result<Vec<u8>, JsValue> {
     Ok(Uint8Array::new(&executor::settled(message.array_buffer()?).await?).to_vec())
 }
 
-pub async fn read_in_chunks(message: &Message, max_bytes: usize) -> Result<Vec<u8>, BodyError> {
-    let mut bytes = Vec::new();
-    let Some(stream) = message.body() else { return Ok(bytes) };
-    let reader = ReadableStreamDefaultReader::new(&stream).map_err(|_| BodyError::Broken)?;
-    let reader = Reader(reader);
-    loop {
-        let step = executor::settled(reader.0.read()).await.map_err(|_| BodyError::Broken)?;
-        let step: ReadableStreamReadResult = step.unchecked_into();
-        if step.get_done() == Some(true) {
-            return Ok(bytes);
-        }
-        let chunk: Uint8Array = step.get_value().unchecked_into();
-        if bytes.len() + chunk.length() as usize > max_bytes {
-            return Err(BodyError::TooLarge);
-        }
-        bytes.extend_from_slice(&chunk.to_vec());
-    }
+/// The body of a message, if the message could be had.
+pub fn chunks(message: Result<Message, JsValue>) -> Chunks {
+    let open = |body| ReadableStreamDefaultReader::new(&body).map(Reader);
+    let reader = message.and_then(|message| message.body().map(open).transpose());
+    let next = async |reader: Result<Option<Reader>, JsValue>| {
+        let Some(reader) = reader? else { return Ok(None) };
+        let step: ReadableStreamReadResult =
+            executor::settled(reader.0.read()).await?.unchecked_into();
+        let is_done = step.get_done() == Some(true);
+        Ok((!is_done).then(|| (Uint8Array::new(&step.get_value()).to_vec(), Ok(Some(reader)))))
+    };
+    stream::try_unfold(reader, next)
+        .map(|chunk| chunk.map_err(|_: JsValue| BodyError::Broken))
+        .boxed_local()
 }
 
 /// An abandoned copy of a response would go on buffering all that the original streams.

@@ -1,4 +1,6 @@
-//! Statements on the `DB` binding.
+//! Statements on the D1 binding: `WEIR_DB`, for a Worker whose `DB` is its own, or else `DB`.
+//!
+//! `worker::D1Result` would give the largest total, 2^53, as a float, so rows cross as JSON.
 
 use js_sys::{Array, JSON, Reflect};
 use wasm_bindgen::{JsCast, JsValue};
@@ -6,15 +8,17 @@ use worker::worker_sys::D1Database;
 
 use super::executor::settled;
 use super::js;
-use crate::json;
-use crate::sql::{Rows, SqlError, Statement};
+use weir_platform::json;
+use weir_platform::sql::{Rows, SqlError, Statement};
 
 pub async fn batch(env: JsValue, statements: Vec<Statement>) -> Result<Vec<Rows>, SqlError> {
     run(&env, statements).await.map_err(|error| SqlError(js::error_text(&error)))
 }
 
 async fn run(env: &JsValue, statements: Vec<Statement>) -> Result<Vec<Rows>, JsValue> {
-    let database: D1Database = field(env, "DB")?.unchecked_into();
+    let own = field(env, "WEIR_DB")?;
+    let database: D1Database =
+        if own.is_undefined() { field(env, "DB")? } else { own }.unchecked_into();
     if database.is_undefined() {
         return Err("the DB binding is missing".into());
     }
@@ -34,6 +38,7 @@ fn to_rows(result: &JsValue) -> Result<Rows, JsValue> {
         json: js::to_json(&field(result, "results")?),
         changes: count("changes")?,
         rows_written: count("rows_written")?,
+        rows_read: count("rows_read")?,
     })
 }
 

@@ -15,8 +15,8 @@ use js_sys::Promise;
 use wasm_bindgen::prelude::*;
 
 use super::js::{self, Callback, Resolvers};
-use crate::host::Task;
-use crate::time::{MINUTE, Millis};
+use weir_platform::host::Task;
+use weir_platform::time::{MINUTE, Millis};
 
 type Outcome = Result<JsValue, JsValue>;
 /// Counts up from 1, and stays exact as a JavaScript number.

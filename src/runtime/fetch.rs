@@ -4,28 +4,28 @@ use std::any::Any;
 use std::cell::Cell;
 use std::rc::Rc;
 
+use futures_util::StreamExt;
 use futures_util::future::{Either, select};
 use js_sys::Uint8Array;
 use wasm_bindgen::{JsCast, JsValue};
 use web_sys::{AbortController, AbortSignal, RequestInit, RequestRedirect};
+use weir_platform::host::{FetchError, Fetched, RestCall, RestReply};
+use weir_platform::http::{Chunks, HeaderEdits, HeaderMap, HeadersExt, Outgoing, Upstream};
+use weir_platform::time::Millis;
 
-use super::js::{self, JsResponse, Message};
+use super::js::{self, Fetcher, JsRequest, JsResponse, Message};
 use super::{body, executor, wait};
-use crate::host::{FetchError, Task};
-use crate::http::{BodyError, Headers, Outgoing, Upstream};
-use crate::redis::{RestCall, RestReply};
-use crate::time::Millis;
 
 const SYNC_TOKEN: &str = "upstash-sync-token";
 
-pub fn failure(error: JsValue) -> FetchError {
-    FetchError::Failed(js::error_text(&error))
+pub fn failure(_: JsValue) -> FetchError {
+    FetchError::Unreachable
 }
 
-fn prepare(method: &str, headers: &Headers, body: Option<&[u8]>) -> Result<RequestInit, JsValue> {
+fn prepare(method: &str, headers: &JsValue, body: Option<&[u8]>) -> Result<RequestInit, JsValue> {
     let init = RequestInit::new();
     init.set_method(method);
-    init.set_headers(&js::headers_init(headers)?);
+    init.set_headers(headers);
     init.set_redirect(RequestRedirect::Manual);
     if let Some(body) = body {
         init.set_body(&Uint8Array::from(body));
@@ -36,15 +36,12 @@ fn prepare(method: &str, headers: &Headers, body: Option<&[u8]>) -> Result<Reque
 pub async fn post_redis(call: RestCall) -> Result<RestReply, FetchError> {
     let deadline = AbortSignal::timeout_with_f64(call.timeout as f64);
     let exchange = async {
-        let mut headers = Headers::default();
-        headers.append("authorization", call.endpoint.authorization.clone());
-        headers.append("content-type", "application/json");
-        if let Some(token) = call.sync_token {
-            headers.append(SYNC_TOKEN, token);
-        }
+        let always = [("authorization", call.authorization), ("content-type", "application/json")];
+        let sync_token = call.sync_token.as_deref().map(|token| (SYNC_TOKEN, token));
+        let headers = js::object_of(always.into_iter().chain(sync_token))?;
         let init = prepare("POST", &headers, Some(&call.body))?;
         init.set_signal(Some(&deadline));
-        let sent = js::with_constant(&call.endpoint.url, |url| js::fetch(url, &init))?;
+        let sent = js::with_constant(call.url, |url| js::fetch(url, &init))?;
         let response: Message = executor::settled(sent).await?.unchecked_into();
         Ok(RestReply {
             status: response.unchecked_ref::<web_sys::Response>().status(),
@@ -56,19 +53,26 @@ pub async fn post_redis(call: RestCall) -> Result<RestReply, FetchError> {
     reply.map_err(|error| if deadline.aborted() { FetchError::TimedOut } else { failure(error) })
 }
 
-pub async fn send(request: Outgoing) -> Result<Box<dyn Upstream>, FetchError> {
-    let init = prepare(request.method, &request.headers, request.body.as_deref());
-    let init = init.map_err(failure)?;
-    until_headers(&request.url.into(), &init, Some(request.timeout)).await.map(upstream)
+pub async fn send(origin: Option<Fetcher>, request: Outgoing) -> Fetched {
+    let headers = js::object_of(request.headers.lines()).map_err(failure)?;
+    let init = prepare(request.method, &headers, request.body.as_deref()).map_err(failure)?;
+    let resource = JsRequest::new(&request.url, &init).map_err(failure)?;
+    let origin = origin.filter(|_| request.is_to_origin);
+    until_headers(origin.as_ref(), &resource, &RequestInit::new(), Some(request.timeout)).await
 }
 
 /// Fetches, and aborts if the headers take longer than `timeout`. The body may take any time.
 pub async fn until_headers(
+    origin: Option<&Fetcher>,
     resource: &JsValue,
     init: &RequestInit,
     timeout: Option<Millis>,
-) -> Result<Message, FetchError> {
-    let start = || js::fetch(resource, init).map(executor::settled).map_err(failure);
+) -> Fetched {
+    let start = || {
+        let sent =
+            origin.map_or_else(|| js::fetch(resource, init), |origin| origin.fetch(resource, init));
+        sent.map(executor::settled).map_err(failure)
+    };
     let response = match timeout {
         None => start()?.await,
         Some(timeout) => {
@@ -81,11 +85,8 @@ pub async fn until_headers(
             response
         }
     };
-    Ok(response.map_err(failure)?.unchecked_into())
-}
-
-pub fn upstream(response: Message) -> Box<dyn Upstream> {
-    Box::new(Fetched { response, is_relayed: Cell::new(false), reads: Rc::default() })
+    let response = response.map_err(failure)?.unchecked_into();
+    Ok(Box::new(JsUpstream { response, is_relayed: Cell::new(false), reads: Rc::default() }))
 }
 
 /// A fetched response's headers are read-only. The copy keeps its stream and any WebSocket.
@@ -95,14 +96,14 @@ pub fn editable(response: &Message) -> Option<Message> {
     JsResponse::new(&body, response).ok().map(JsCast::unchecked_into)
 }
 
-pub struct Fetched {
+pub struct JsUpstream {
     response: Message,
     is_relayed: Cell<bool>,
     /// Shared with each read that is under way.
     reads: Rc<()>,
 }
 
-impl Fetched {
+impl JsUpstream {
     pub fn relay(&self) -> Message {
         self.is_relayed.set(true);
         let is_being_read = Rc::strong_count(&self.reads) > 1;
@@ -114,7 +115,7 @@ impl Fetched {
     }
 }
 
-impl Upstream for Fetched {
+impl Upstream for JsUpstream {
     fn status(&self) -> u16 {
         self.response.unchecked_ref::<web_sys::Response>().status()
     }
@@ -123,18 +124,28 @@ impl Upstream for Fetched {
         self.response.headers().one(name)
     }
 
-    fn headers(&self) -> Headers {
+    fn headers(&self) -> HeaderMap {
         self.response.headers().all()
     }
 
-    fn read(&self, max_bytes: usize) -> Task<Result<Vec<u8>, BodyError>> {
+    fn edit_headers(&mut self, edits: HeaderEdits) {
+        if let Some(copy) = editable(&self.response) {
+            copy.headers().edit(edits);
+            self.response = copy;
+        }
+    }
+
+    fn copy_body(&self) -> Chunks {
         let copy = web_sys::Response::clone(self.response.unchecked_ref());
         let under_way = self.reads.clone();
-        Box::pin(async move {
-            let _under_way = under_way;
-            let copy = copy.map_err(|_| BodyError::Broken)?;
-            body::read_in_chunks(copy.unchecked_ref(), max_bytes).await
-        })
+        body::chunks(copy.map(JsCast::unchecked_into))
+            .inspect(move |_| _ = &under_way)
+            .boxed_local()
+    }
+
+    fn into_body(self: Box<Self>) -> Chunks {
+        self.is_relayed.set(true);
+        body::chunks(Ok(self.response.clone()))
     }
 
     fn into_any(self: Box<Self>) -> Box<dyn Any> {
@@ -143,7 +154,7 @@ impl Upstream for Fetched {
 }
 
 // An unread body holds its connection open.
-impl Drop for Fetched {
+impl Drop for JsUpstream {
     fn drop(&mut self) {
         if !self.is_relayed.get()
             && executor::owns_io()

@@ -1,17 +1,18 @@
 //! [`Host`] on Workers.
 
+use futures_util::FutureExt;
 use wasm_bindgen::JsValue;
+use weir_platform::host::{FetchError, Fetched, Host, RestCall, RestReply, Signal, Task};
+use weir_platform::http::Outgoing;
+use weir_platform::sql::{Rows, SqlError, Statement};
+use weir_platform::time::Millis;
 
-use super::{d1, executor, fetch, js, wait};
-use crate::host::{FetchError, Host, Signal, Task};
-use crate::http::{Outgoing, Upstream};
-use crate::redis::{RestCall, RestReply};
-use crate::sql::{Rows, SqlError, Statement};
-use crate::time::Millis;
+use super::{d1, edge_cache, executor, fetch, js, wait};
 
 pub struct Workers {
     pub env: JsValue,
     pub ctx: js::Context,
+    pub origin: Option<js::Fetcher>,
 }
 
 impl Host for Workers {
@@ -44,7 +45,15 @@ impl Host for Workers {
         Box::pin(d1::batch(self.env.clone(), statements))
     }
 
-    fn fetch(&self, request: Outgoing) -> Task<Result<Box<dyn Upstream>, FetchError>> {
-        Box::pin(fetch::send(request))
+    fn fetch(&self, request: Outgoing) -> Task<Fetched> {
+        Box::pin(fetch::send(self.origin.clone(), request))
+    }
+
+    fn edge_get(&self, url: String) -> Task<Option<Vec<u8>>> {
+        Box::pin(edge_cache::get(url))
+    }
+
+    fn edge_put(&self, url: String, value: Vec<u8>, ttl: Millis) -> Task {
+        Box::pin(edge_cache::put(url, value, ttl).map(drop))
     }
 }

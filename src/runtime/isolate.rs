@@ -1,7 +1,6 @@
 //! Keeps the [`App`] from one request to the next.
 
 use std::cell::RefCell;
-use std::rc::Rc;
 
 use js_sys::{JsString, Reflect};
 use wasm_bindgen::JsValue;
@@ -11,7 +10,7 @@ use crate::app::{App, BINDINGS};
 struct Loaded {
     env: JsValue,
     bindings: Vec<Option<String>>,
-    app: Result<Rc<App>, String>,
+    app: Result<&'static App, String>,
 }
 
 thread_local! {
@@ -19,7 +18,7 @@ thread_local! {
 }
 
 /// Cloudflare may keep an isolate when only bindings change, and a rotated key must stop working.
-pub fn app(env: &JsValue, config: &JsString) -> Result<Rc<App>, String> {
+pub fn app(env: &JsValue, config: &JsString, has_origin: bool) -> Result<&'static App, String> {
     LOADED.with_borrow_mut(|slot| {
         if let Some(loaded) = slot.as_ref().filter(|loaded| loaded.env == *env) {
             return loaded.app.clone();
@@ -28,7 +27,7 @@ pub fn app(env: &JsValue, config: &JsString) -> Result<Rc<App>, String> {
         let bindings: Vec<_> = BINDINGS.into_iter().map(read).collect();
         let app = match slot.take() {
             Some(loaded) if loaded.bindings == bindings => loaded.app,
-            _ => App::new(&String::from(config), &read).map(Rc::new).inspect_err(|cause| {
+            _ => App::new(&String::from(config), &read, has_origin).inspect_err(|cause| {
                 let line = serde_json::json!({ "event": "not_set_up", "detail": cause });
                 web_sys::console::error_1(&line.to_string().into());
             }),

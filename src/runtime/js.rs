@@ -6,9 +6,9 @@ use std::collections::HashMap;
 use js_sys::{Function, Promise, Reflect};
 use wasm_bindgen::prelude::*;
 
-use crate::http::Headers;
-use crate::json;
-use crate::time::Millis;
+use weir_platform::http::{HeaderEdits, HeaderMap, HeadersExt};
+use weir_platform::json;
+use weir_platform::time::Millis;
 
 #[wasm_bindgen]
 extern "C" {
@@ -16,16 +16,14 @@ extern "C" {
     #[wasm_bindgen(method, catch, js_name = waitUntil)]
     pub fn wait_until(this: &Context, work: &Promise) -> Result<(), JsValue>;
 
-    #[wasm_bindgen(js_name = Headers)]
+    #[wasm_bindgen(js_name = HeaderMap)]
     pub type JsHeaders;
     #[wasm_bindgen(method, catch)]
     fn get(this: &JsHeaders, name: &JsValue) -> Result<Option<String>, JsValue>;
     #[wasm_bindgen(method, catch)]
-    pub fn set(this: &JsHeaders, name: &JsValue, value: &str) -> Result<(), JsValue>;
+    fn append(this: &JsHeaders, name: &JsValue, value: &str) -> Result<(), JsValue>;
     #[wasm_bindgen(method, catch)]
-    pub fn append(this: &JsHeaders, name: &JsValue, value: &str) -> Result<(), JsValue>;
-    #[wasm_bindgen(method, catch)]
-    pub fn delete(this: &JsHeaders, name: &JsValue) -> Result<(), JsValue>;
+    fn delete(this: &JsHeaders, name: &JsValue) -> Result<(), JsValue>;
 
     /// A request or a response.
     #[derive(Clone)]
@@ -49,6 +47,12 @@ extern "C" {
 
     #[wasm_bindgen(catch)]
     pub fn fetch(resource: &JsValue, init: &JsValue) -> Result<Promise, JsValue>;
+
+    /// A service binding, or the handler that Weir wraps.
+    #[derive(Clone)]
+    pub type Fetcher;
+    #[wasm_bindgen(method, catch)]
+    pub fn fetch(this: &Fetcher, resource: &JsValue, init: &JsValue) -> Result<Promise, JsValue>;
 
     #[wasm_bindgen(js_name = Promise)]
     pub type Resolvers;
@@ -114,28 +118,39 @@ impl JsHeaders {
     }
 
     /// As JSON, so that all of them cross at once.
-    pub fn all(&self) -> Headers {
+    pub fn all(&self) -> HeaderMap {
         let text = to_json(&js_sys::Array::from(self));
-        serde_json::from_slice(text.as_bytes()).unwrap_or_default()
+        HeaderMap::from_lines(
+            serde_json::from_str::<Vec<(String, String)>>(&text).unwrap_or_default(),
+        )
+    }
+
+    pub fn add(&self, name: &str, value: &str) {
+        // The runtime refuses only what HTTP could not carry.
+        let _ = with_constant(name, |name| self.append(name, value));
+    }
+
+    pub fn edit(&self, edits: HeaderEdits) {
+        // What is not a header's name is not among the headers either.
+        edits.removed.iter().for_each(|name| _ = with_constant(name, |name| self.delete(name)));
+        edits.added.iter().for_each(|(name, value)| self.add(name, value));
     }
 }
 
-/// Headers for a request or response to be made with. They cross at once, as JSON, and as an
+/// HeaderMap for a request or response to be made with. They cross at once, as JSON, and as an
 /// object where that can hold them: the runtime reads one three times as fast as a list of pairs.
-pub fn headers_init(headers: &Headers) -> Result<JsValue, JsValue> {
-    let is_repeat = |(at, (name, _))| headers.iter().take(at).any(|(earlier, _)| earlier == name);
-    if headers.iter().enumerate().any(is_repeat) {
-        return js_sys::JSON::parse(&json::to_string(headers));
+pub fn headers_init(headers: &HeaderMap) -> Result<JsValue, JsValue> {
+    if headers.len() == headers.keys_len() {
+        return object_of(headers.lines());
     }
-    js_sys::JSON::parse(&json::to_string(&AsObject(headers)))
+    js_sys::JSON::parse(&json::to_string(&headers.lines().collect::<Vec<_>>()))
 }
 
-struct AsObject<'a>(&'a Headers);
-
-impl serde::Serialize for AsObject<'_> {
-    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_map(self.0.iter())
-    }
+pub fn object_of<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Result<JsValue, JsValue> {
+    let mut json = serde_json::Serializer::new(Vec::with_capacity(256));
+    // Writing text to memory cannot fail.
+    let _ = serde::Serializer::collect_map(&mut json, pairs);
+    js_sys::JSON::parse(str::from_utf8(&json.into_inner()).unwrap_or_default())
 }
 
 pub fn to_json(value: &JsValue) -> String {

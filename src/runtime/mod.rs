@@ -5,9 +5,11 @@
 
 mod body;
 mod d1;
+mod edge_cache;
 mod executor;
 mod fetch;
 mod host;
+mod in_process;
 mod isolate;
 mod js;
 mod request;
@@ -19,9 +21,14 @@ use std::rc::Rc;
 use js_sys::JsString;
 use wasm_bindgen::prelude::*;
 
+use self::js::Fetcher;
+
+use crate::app::App;
 use crate::config::Config;
-use crate::http::{Problem, Response};
-use crate::{Cx, cron, gateway};
+use crate::problem::Problem;
+use crate::{cron, gateway};
+use weir_platform::Context;
+use weir_platform::http::Response;
 
 #[wasm_bindgen(start)]
 fn start() {
@@ -32,9 +39,24 @@ fn start() {
     }));
 }
 
-fn context(env: JsValue, ctx: js::Context, config: &JsString) -> Result<Cx, String> {
-    let app = isolate::app(&env, config)?;
-    Ok(Cx::new(app, Box::new(host::Workers { env, ctx })))
+/// The origin is the handler that Weir wraps, or else the `ORIGIN` service binding, if there is one.
+fn bound_origin(env: &JsValue, wrapped: Option<Fetcher>) -> Option<Fetcher> {
+    let binding = || js::with_constant("ORIGIN", |name| js_sys::Reflect::get(env, name)).ok();
+    wrapped.or_else(|| binding().filter(JsValue::is_object).map(JsCast::unchecked_into))
+}
+
+fn begin(
+    env: JsValue,
+    ctx: js::Context,
+    config: &JsString,
+    origin: Option<Fetcher>,
+) -> Result<(&'static App, Context), String> {
+    let app = isolate::app(&env, config, origin.is_some())?;
+    Ok((app, app.context(Box::new(host::Workers { env, ctx, origin }))))
+}
+
+fn not_set_up(cause: &str) -> Response {
+    Problem::new(500, format!("Weir is not set up: {cause}")).into()
 }
 
 #[wasm_bindgen]
@@ -43,44 +65,70 @@ pub fn on_fetch(
     env: JsValue,
     ctx: js::Context,
     config: &JsString,
+    origin: Option<Fetcher>,
 ) -> Result<JsValue, JsValue> {
-    let cx = context(env, ctx, config);
+    let origin = bound_origin(&env, origin);
+    let begun = begin(env, ctx, config, origin.clone());
     let client = Some(Rc::new(Clone::clone(&request)));
-    executor::enter(
-        client,
-        Box::pin(async move {
-            let response = match cx {
-                Ok(cx) => crate::handle(cx, request::from_js(request)).await,
-                Err(cause) => {
-                    Response::from(Problem::new(500, format!("Weir is not set up: {cause}")))
-                }
-            };
-            response::to_js(response)
-        }),
-    )
+    let work = async move {
+        response::to_js(match begun {
+            Ok((app, cx)) => crate::handle(app, cx, request::from_js(request, origin)).await,
+            Err(cause) => not_set_up(&cause),
+        })
+    };
+    executor::enter(client, Box::pin(work))
+}
+
+#[wasm_bindgen]
+#[expect(clippy::too_many_arguments, reason = "an object of them would cost a crossing for each")]
+pub fn on_call(
+    method: String,
+    target: &str,
+    headers: &JsValue,
+    body: JsValue,
+    env: JsValue,
+    ctx: js::Context,
+    config: &JsString,
+    origin: Option<Fetcher>,
+) -> Result<JsValue, JsValue> {
+    let origin = bound_origin(&env, origin);
+    let (begun, request) =
+        (begin(env, ctx, config, origin), in_process::request(method, target, headers, body));
+    let work = async move {
+        in_process::reply(match begun {
+            Ok((app, cx)) => crate::call(app, cx, request).await,
+            Err(cause) => not_set_up(&cause),
+        })
+    };
+    executor::enter(None, Box::pin(work))
 }
 
 /// Rejects if a job failed, which is what marks the run as failed.
 #[wasm_bindgen]
-pub fn on_scheduled(env: JsValue, ctx: js::Context, config: &JsString) -> Result<JsValue, JsValue> {
-    let cx = context(env, ctx, config);
-    executor::enter(
-        None,
-        Box::pin(async move {
-            let outcome = async { cron::tick(&cx?).await }.await;
-            outcome.map(|()| JsValue::TRUE).map_err(|cause| JsError::new(&cause).into())
-        }),
-    )
+pub fn on_scheduled(
+    env: JsValue,
+    ctx: js::Context,
+    config: &JsString,
+    origin: Option<Fetcher>,
+) -> Result<JsValue, JsValue> {
+    let origin = bound_origin(&env, origin);
+    let begun = begin(env, ctx, config, origin);
+    let work = async move {
+        let (app, cx) = begun.map_err(|cause| JsError::new(&cause))?;
+        cron::tick(app, &cx).await.map_err(|cause| JsError::new(&cause))?;
+        Ok(JsValue::TRUE)
+    };
+    executor::enter(None, Box::pin(work))
 }
 
-/// What is wrong with a config, if anything. Builds call this from Node.
+/// Every mistake in a config, one a line. Builds call this from Node.
 #[wasm_bindgen]
-pub fn check_config(text: &str) -> Option<String> {
-    Config::parse(text).err()
+pub fn check_config(text: &str, has_origin: Option<bool>) -> Option<String> {
+    Config::parse_for(text, has_origin == Some(true)).err()
 }
 
 #[wasm_bindgen]
-pub fn explain(config_text: &str, method: &str, url: &str) -> String {
-    let explained = Config::parse(config_text);
-    explained.map_or_else(|error| error, |config| gateway::explain::explain(&config, method, url))
+pub fn explain(config_text: &str, method: &str, url: &str, has_origin: Option<bool>) -> String {
+    let config = Config::parse_for(config_text, has_origin == Some(true));
+    config.map_or_else(|error| error, |config| gateway::explain::explain(&config, method, url))
 }

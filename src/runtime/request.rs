@@ -4,22 +4,22 @@ use std::cell::OnceCell;
 
 use wasm_bindgen::{JsCast, JsValue};
 use web_sys::RequestInit;
+use weir_platform::host::{Fetched, Task};
+use weir_platform::http::{BodyError, Forward, HeaderMap, Incoming, Request, read_all};
+use worker::worker_sys::ext::RequestExt;
 
-use super::js::{JsHeaders, JsRequest, Message};
+use super::js::{Fetcher, JsHeaders, JsRequest, Message};
 use super::{body, fetch};
-use crate::gateway::origin;
-use crate::host::{FetchError, Task};
-use crate::http::{BodyError, HeaderChanges, Headers, Incoming, Request, Upstream};
-use crate::time::Millis;
 
 struct Client {
     request: Message,
     headers: OnceCell<JsHeaders>,
+    origin: Option<Fetcher>,
 }
 
-pub fn from_js(request: web_sys::Request) -> Request {
+pub fn from_js(request: web_sys::Request, origin: Option<Fetcher>) -> Request {
     let (method, url) = (request.method(), request.url());
-    let client = Client { request: request.unchecked_into(), headers: OnceCell::new() };
+    let client = Client { request: request.unchecked_into(), headers: OnceCell::new(), origin };
     Request::new(method, url, Box::new(client))
 }
 
@@ -28,31 +28,8 @@ impl Client {
         self.headers.get_or_init(|| self.request.headers())
     }
 
-    /// What to give `fetch`. Either keeps the method, the body's stream, and the refusal to follow
-    /// redirects. A copy is costly, so a request that passes untouched has none.
-    fn prepare(
-        &self,
-        url: &str,
-        changes: HeaderChanges,
-        has_options: bool,
-    ) -> Result<(JsValue, RequestInit), JsValue> {
-        let dropped = hop_by_hop(self.js_headers(), "proxy-authorization");
-        if dropped.is_empty() && changes.is_empty() && !has_options {
-            return Ok((url.into(), self.request.clone().unchecked_into()));
-        }
-        let copy: Message = JsRequest::new(url, &self.request)?.unchecked_into();
-        let headers = copy.headers();
-        for name in dropped {
-            // What is not a header's name is not among the headers either.
-            let _ = headers.delete(&name.into());
-        }
-        for (name, value) in changes {
-            match value {
-                Some(value) => headers.set(&name.into(), &value)?,
-                None => headers.delete(&name.into())?,
-            }
-        }
-        Ok((copy.into(), RequestInit::new()))
+    fn js_request(&self) -> &web_sys::Request {
+        self.request.unchecked_ref()
     }
 }
 
@@ -61,7 +38,7 @@ impl Incoming for Client {
         self.js_headers().one(name)
     }
 
-    fn headers(&self) -> Headers {
+    fn headers(&self) -> HeaderMap {
         self.js_headers().all()
     }
 
@@ -72,57 +49,38 @@ impl Incoming for Client {
             let bytes = match length {
                 Some(length) if length > max_bytes as u64 => return Err(BodyError::TooLarge),
                 Some(_) => body::read_whole(&request).await.map_err(|_| BodyError::Broken)?,
-                None => body::read_in_chunks(&request, max_bytes).await?,
+                None => read_all(body::chunks(Ok(request)), max_bytes).await?,
             };
             // A caller on a service binding can state any length.
             if bytes.len() > max_bytes { Err(BodyError::TooLarge) } else { Ok(bytes) }
         })
     }
 
-    fn forward(
-        &self,
-        url: &str,
-        changes: HeaderChanges,
-        timeout: Option<Millis>,
-        is_fill: bool,
-    ) -> Task<Result<Box<dyn Upstream>, FetchError>> {
-        let prepared = self.prepare(url, changes, is_fill || timeout.is_some());
-        let (asked, url) = (self.request.clone(), url.to_owned());
+    fn peek(&self, max_bytes: usize) -> Task<Result<Vec<u8>, BodyError>> {
+        let copy = web_sys::Request::clone(self.js_request()).map(JsCast::unchecked_into);
+        Box::pin(read_all(body::chunks(copy), max_bytes))
+    }
+
+    fn forward(&self, url: &str, how: Forward) -> Task<Fetched> {
+        // The copy keeps the method, the body's stream, and the refusal to follow redirects.
+        let (copy, origin) = (JsRequest::new(url, &self.request), self.origin.clone());
         Box::pin(async move {
-            let (resource, init) = prepared.map_err(fetch::failure)?;
-            if is_fill {
+            let (copy, init) = (copy.map_err(fetch::failure)?, RequestInit::new());
+            copy.unchecked_ref::<Message>().headers().edit(how.edits);
+            if how.skips_cdn_cache && origin.is_none() {
                 js_sys::Reflect::set(&init, &"cache".into(), &"no-store".into())
                     .map_err(fetch::failure)?;
             }
-            let response = fetch::until_headers(&resource, &init, timeout).await?;
-            Ok(fetch::upstream(for_client(response, &asked, &url).map_err(fetch::failure)?))
+            fetch::until_headers(origin.as_ref(), &JsValue::from(copy), &init, how.timeout).await
         })
     }
-}
 
-/// Those that are present, and that the runtime would not drop by itself.
-fn hop_by_hop(headers: &JsHeaders, for_proxies: &str) -> Vec<String> {
-    let fixed =
-        ["proxy-connection", for_proxies].into_iter().filter(|name| headers.one(name).is_some());
-    let connection = headers.one("connection");
-    fixed.map(String::from).chain(origin::named_by_connection(connection.as_deref())).collect()
-}
+    fn country(&self) -> Option<String> {
+        self.js_request().cf()?.country().ok()?
+    }
 
-/// The origin's response, without what was meant for Weir alone. Most are left as they are.
-fn for_client(response: Message, asked: &Message, url: &str) -> Result<Message, JsValue> {
-    let headers = response.headers();
-    let dropped = hop_by_hop(&headers, "proxy-authenticate");
-    let location = headers.one("location").and_then(|location| {
-        origin::public_location(&location, &asked.unchecked_ref::<web_sys::Request>().url(), url)
-    });
-    if dropped.is_empty() && location.is_none() {
-        return Ok(response);
+    fn is_verified_bot(&self) -> bool {
+        let category = self.js_request().cf().and_then(|cf| cf.verified_bot_category());
+        category.is_some_and(|category| !category.is_empty())
     }
-    let Some(copy) = fetch::editable(&response) else { return Ok(response) };
-    let headers = copy.headers();
-    for name in dropped.into_iter().chain(["connection".into()]) {
-        let _ = headers.delete(&name.into());
-    }
-    location.map_or(Ok(()), |location| headers.set(&"location".into(), &location))?;
-    Ok(copy)
 }

@@ -8,23 +8,20 @@ use js_sys::Uint8Array;
 use wasm_bindgen::JsValue;
 
 use super::executor;
-use super::fetch::{self, Fetched};
+use super::fetch::{self, JsUpstream};
 use super::js::{self, JsResponse};
-use crate::http::{Body, Headers, Response, Upstream};
+use weir_platform::http::{Body, HeaderMap, HeadersExt, Response, Upstream};
 
 thread_local! {
     /// The last status and headers, as JavaScript. A busy API sends the same ones over and over.
-    static LAST_INIT: RefCell<(u16, Headers, JsValue)> = RefCell::default();
+    static LAST_INIT: RefCell<(u16, HeaderMap, JsValue)> = RefCell::default();
 }
 
 pub fn to_js(Response { status, headers, body }: Response) -> Result<JsValue, JsValue> {
     let body: JsValue = match body {
         Body::Relayed(upstream) => return relay(upstream, &headers),
         _ if matches!(status, 204 | 205 | 304) => JsValue::NULL,
-        Body::Empty => JsValue::NULL,
-        Body::Text(text) => text.into(),
-        Body::Bytes(bytes) => Uint8Array::from(&*bytes).into(),
-        Body::Stream(texts) => stream(texts)?,
+        body => body_to_js(body)?,
     };
     LAST_INIT.with_borrow_mut(|last| {
         if (last.0, &last.1) != (status, &headers) {
@@ -34,6 +31,15 @@ pub fn to_js(Response { status, headers, body }: Response) -> Result<JsValue, Js
             *last = (status, headers, init.into());
         }
         JsResponse::new(&body, &last.2).map(JsValue::from)
+    })
+}
+
+pub fn body_to_js(body: Body) -> Result<JsValue, JsValue> {
+    Ok(match body {
+        Body::Empty | Body::Relayed(_) => JsValue::NULL,
+        Body::Text(text) => text.into(),
+        Body::Bytes(bytes) => Uint8Array::from(&*bytes).into(),
+        Body::Stream(texts) => stream(texts)?,
     })
 }
 
@@ -52,15 +58,13 @@ fn stream(mut texts: LocalBoxStream<'static, String>) -> Result<JsValue, JsValue
     Ok(pipe.readable().into())
 }
 
-fn relay(upstream: Box<dyn Upstream>, added: &Headers) -> Result<JsValue, JsValue> {
+fn relay(upstream: Box<dyn Upstream>, added: &HeaderMap) -> Result<JsValue, JsValue> {
     let fetched =
-        upstream.into_any().downcast::<Fetched>().map_err(|_| "not a fetched response")?;
+        upstream.into_any().downcast::<JsUpstream>().map_err(|_| "not a fetched response")?;
     let response = fetched.relay();
-    let copy = if added.0.is_empty() { None } else { fetch::editable(&response) };
+    let copy = if added.is_empty() { None } else { fetch::editable(&response) };
     let Some(copy) = copy else { return Ok(response.into()) };
     let headers = copy.headers();
-    for (name, value) in added.iter() {
-        js::with_constant(name, |name| headers.append(name, value))?;
-    }
+    added.lines().for_each(|(name, value)| headers.add(name, value));
     Ok(copy.into())
 }

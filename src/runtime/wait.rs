@@ -7,8 +7,8 @@ use wasm_bindgen::JsValue;
 
 use super::executor;
 use super::js::{self, Resolvers};
-use crate::host::{Signal, Task};
-use crate::time::Millis;
+use weir_platform::host::{Signal, Task};
+use weir_platform::time::Millis;
 
 struct Timer(JsValue);
 

@@ -1,27 +1,32 @@
 //! Whether D1 answers, has Weir's tables, and computes as Weir expects.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 
 use super::{Findings, Level, work};
-use crate::counter::MAX_TOTAL;
-use crate::sql::Statement;
-use crate::time::{Millis, SECOND};
-use crate::{Cx, cron};
+use weir_counter::MAX_TOTAL;
+use weir_platform::Context;
+use weir_platform::sql::Statement;
+use weir_platform::time::{Millis, SECOND};
 
-/// All that `migrations/` creates.
-pub const TABLES: [&str; 11] = [
-    "counter_flushes",
-    "counter_series",
-    "counter_totals",
-    "cron_jobs",
-    "limit_assignments",
-    "limit_version",
-    "queue_jobs",
-    "queue_requests",
-    "queues",
-    "snapshots",
-    "topic_backlog",
+use crate::app::App;
+use crate::cron;
+
+const MIGRATIONS: [&str; 6] = [
+    include_str!("../../migrations/0001_limits.sql"),
+    include_str!("../../migrations/0002_counters.sql"),
+    include_str!("../../migrations/0003_queues.sql"),
+    include_str!("../../migrations/0004_limits.sql"),
+    include_str!("../../migrations/0005_counters.sql"),
+    include_str!("../../migrations/0006_queues.sql"),
 ];
+
+/// All that `migrations/` creates, in order of name.
+pub fn tables() -> BTreeSet<&'static str> {
+    let created = MIGRATIONS.iter().flat_map(|sql| sql.split("CREATE TABLE ").skip(1));
+    created.filter_map(|rest| rest.split_whitespace().next()).collect()
+}
 
 const PATIENCE: Millis = 5 * SECOND;
 
@@ -29,27 +34,30 @@ const PATIENCE: Millis = 5 * SECOND;
 const PROBE: &str = "
     SELECT name FROM sqlite_master WHERE type = 'table'
     UNION ALL SELECT CAST(?1 AS INTEGER) || '=' || (value ->> 0) FROM json_each(?2)";
-const TOPIC_BACKLOG: &str = "SELECT DISTINCT topic AS name FROM topic_backlog";
 
 #[derive(Deserialize)]
 struct Row {
     name: String,
 }
 
-async fn names(cx: &Cx, statement: Statement) -> Result<Vec<String>, String> {
+async fn names(cx: &Context, statement: Statement) -> Result<Vec<String>, String> {
     let rows = cx.within(PATIENCE, cx.sql(statement)).await.ok_or("D1 did not answer in 5 s")?;
     let rows = rows.and_then(|rows| rows.decode::<Row>()).map_err(|error| error.to_string())?;
     Ok(rows.into_iter().map(|row| row.name).collect())
 }
 
-pub async fn check(cx: &Cx, findings: &mut Findings) {
-    if let Err(cause) = check_tables(cx, findings).await {
+pub async fn check(app: &'static App, cx: &Context, findings: &mut Findings) {
+    if let Err(cause) = check_tables(app, cx, findings).await {
         let advice = "Check that wrangler.toml binds a D1 database as DB, and its daily quota.";
         findings.add(Level::Fail, "d1", &cause, advice);
     }
 }
 
-async fn check_tables(cx: &Cx, findings: &mut Findings) -> Result<(), String> {
+async fn check_tables(
+    app: &'static App,
+    cx: &Context,
+    findings: &mut Findings,
+) -> Result<(), String> {
     let started = cx.now();
     let probe = Statement::new(PROBE).bind(MAX_TOTAL).bind(format!("[[{MAX_TOTAL}]]"));
     let mut found = names(cx, probe).await?;
@@ -58,7 +66,7 @@ async fn check_tables(cx: &Cx, findings: &mut Findings) -> Result<(), String> {
     }
     findings.ok("d1", &format!("a query takes {} ms", cx.now().saturating_sub(started)));
 
-    let mut missing = Vec::from(TABLES);
+    let mut missing = Vec::from_iter(tables());
     missing.retain(|table| !found.iter().any(|name| name == table));
     if !missing.is_empty() {
         let detail = ["these tables are missing: ", &missing.join(", ")].concat();
@@ -67,8 +75,13 @@ async fn check_tables(cx: &Cx, findings: &mut Findings) -> Result<(), String> {
         return Ok(());
     }
     findings.ok("d1:migrations", "every table is there");
-    work::check_cron(cx, &cron::last_runs(cx).await.map_err(|error| error.to_string())?, findings);
-    for topic in names(cx, Statement::new(TOPIC_BACKLOG)).await? {
+    work::check_cron(
+        app.config,
+        cx,
+        &cron::last_runs(app.config, cx).await.map_err(|error| error.to_string())?,
+        findings,
+    );
+    for topic in app.topics.backlogged(cx).await.map_err(|error| error.to_string())? {
         let (check, detail) = (["topic:", &topic].concat(), "events from an outage wait in D1");
         findings.add(Level::Warn, &check, detail, "Cron publishes them once Redis answers.");
     }

@@ -1,6 +1,5 @@
 //! Diagnosis: what is wrong with a deployment, and what to do about it.
 
-pub mod api;
 mod d1;
 mod redis;
 mod secrets;
@@ -10,11 +9,12 @@ use futures_util::future::{join, join_all};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-pub use d1::TABLES;
+pub use d1::tables;
 
-use crate::Cx;
-use crate::metrics::{self, names};
-use crate::queue::{self, Depths};
+use weir_platform::Context;
+use weir_queue::Depths;
+
+use crate::app::App;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Status {
@@ -44,6 +44,8 @@ pub struct Finding {
 #[serde(rename_all = "snake_case")]
 pub enum Level {
     Ok,
+    /// The check could not tell.
+    Unknown,
     Warn,
     Fail,
 }
@@ -67,31 +69,31 @@ fn warn_if(is_amiss: bool) -> Level {
     if is_amiss { Level::Warn } else { Level::Ok }
 }
 
-pub async fn diagnose(cx: &Cx, is_on_loopback: bool) -> Status {
-    let config = cx.config();
+pub async fn diagnose(app: &'static App, cx: &Context, is_on_loopback: bool) -> Status {
+    let config = app.config;
     let (mut findings, mut of_d1) = (Findings::default(), Findings::default());
-    join(redis::check_all(cx, &mut findings), d1::check(cx, &mut of_d1)).await;
+    join(redis::check_all(app, cx, &mut findings), d1::check(app, cx, &mut of_d1)).await;
     findings.0.append(&mut of_d1.0);
-    let queues = queue_depths(cx).await;
-    work::check_backlogs(cx, &queues, &mut findings).await;
-    secrets::check(cx, is_on_loopback, &mut findings);
-    metrics::before_read(cx);
+    let queues = queue_depths(app, cx).await;
+    work::check_backlogs(app, cx, &queues, &mut findings).await;
+    secrets::check(app, is_on_loopback, &mut findings);
+    app.metrics.before_read(cx);
     Status {
         ok: findings.0.iter().all(|finding| finding.level != Level::Fail),
         version: env!("CARGO_PKG_VERSION"),
         findings: findings.0,
-        limits: names(&config.limits),
-        counters: names(&config.counters),
-        rankings: names(&config.rankings),
-        caches: names(&config.caches),
+        limits: config.limits.names(),
+        counters: config.counters.names(),
+        rankings: config.rankings.names(),
+        caches: config.caches.names(),
         queues,
     }
 }
 
 /// In one trip. A queue that Redis does not answer for is left out.
-pub async fn queue_depths(cx: &Cx) -> Vec<(&'static str, Depths)> {
-    let queues: Vec<_> = cx.config().queues.iter().collect();
-    let depths = join_all(queues.iter().map(|queue| queue::depths(cx, *queue))).await;
+pub async fn queue_depths(app: &'static App, cx: &Context) -> Vec<(&'static str, Depths)> {
+    let queues: Vec<_> = app.queues.all().collect();
+    let depths = join_all(queues.iter().map(|queue| queue.depths(cx))).await;
     let named = queues.iter().zip(depths);
     named.filter_map(|(queue, depths)| Some((queue.name, depths.ok()?))).collect()
 }

@@ -1,22 +1,24 @@
 //! Whether each Redis answers, answers in time, runs scripts as Weir expects, and keeps its keys.
 
 use super::{Findings, Level, warn_if};
-use crate::Cx;
-use crate::redis::{Op, Outage, Redis, Script, script};
+use weir_platform::Context;
+use weir_redis::{Op, Outage, Redis, Script, script};
+
+use crate::app::App;
 
 static PROBE: Script = script!("status/probe");
 
-pub async fn check_all(cx: &Cx, findings: &mut Findings) {
-    let second = cx.app().cache_redis.as_ref().map(|_| (cx.cache_redis(), "cache_redis"));
-    for (redis, name) in [Some((cx.redis(), "redis")), second].into_iter().flatten() {
+pub async fn check_all(app: &App, cx: &Context, findings: &mut Findings) {
+    let second = app.cache_redis.map(|redis| (redis, "cache_redis"));
+    for (redis, name) in [Some((app.redis, "redis")), second].into_iter().flatten() {
         check(cx, redis, name, findings).await;
     }
 }
 
-async fn check(cx: &Cx, redis: Redis<'_>, name: &str, findings: &mut Findings) {
+async fn check(cx: &Context, redis: &'static Redis, name: &str, findings: &mut Findings) {
     // A script that writes, since a spent quota or a full database still answers PING.
-    let probe = Op::script(&PROBE).key(&redis.key(&["status", "probe"])).repeatable();
-    let fault = match redis.send(probe).await {
+    let probe = Op::script(&PROBE, redis.key(&["status", "probe"])).repeatable();
+    let fault = match redis.send(cx, probe).await {
         Ok(reply) => reply.as_str().unwrap_or("the reply was not text").into(),
         Err(error) => match error.outage() {
             Some(outage) => {
@@ -28,8 +30,8 @@ async fn check(cx: &Cx, redis: Redis<'_>, name: &str, findings: &mut Findings) {
 
     // Timed second, when the connection is open.
     let started = cx.now();
-    let info = redis.send(Op::command("INFO").arg("memory").repeatable()).await;
-    let (took, timeout) = (cx.now().saturating_sub(started), cx.config().redis.timeout.millis());
+    let info = redis.send(cx, Op::command("INFO").arg("memory").repeatable()).await;
+    let (took, timeout) = (cx.now().saturating_sub(started), redis.timeout());
     let detail = format!("a round trip takes {took} ms, and the timeout is {timeout} ms");
     findings.add(warn_if(2 * took > timeout), name, &detail, advice(Outage::TimedOut));
 
@@ -38,7 +40,7 @@ async fn check(cx: &Cx, redis: Redis<'_>, name: &str, findings: &mut Findings) {
         findings.ok(&check, "scripts run, and handle large numbers exactly");
     } else {
         let advice = "Use Upstash, Redis 7 or later, or Valkey, with a token that may run EVAL.";
-        findings.add(Level::Fail, &check, &fault, advice);
+        return findings.add(Level::Fail, &check, &fault, advice);
     }
     let info = info.unwrap_or_default();
     check_memory(name, info.as_str().unwrap_or_default(), findings);
@@ -49,7 +51,8 @@ fn check_memory(name: &str, info: &str, findings: &mut Findings) {
     let bytes = |name| field(name).and_then(|text| text.parse::<u64>().ok());
     let (check, ceiling) = ([name, ":eviction"].concat(), bytes("maxmemory:"));
     let Some(policy) = field("maxmemory_policy:") else {
-        return findings.ok(&check, "the server does not tell its policy");
+        let advice = "Check in its console that eviction is off.";
+        return findings.add(Level::Unknown, &check, "the server does not tell its policy", advice);
     };
     let detail = ["the policy is ", policy].concat();
     if policy == "noeviction" {
@@ -82,7 +85,7 @@ fn advice(outage: Outage) -> &'static str {
         Outage::Unreachable | Outage::BadReply => {
             "Check that the database is up, and that its REST_URL secret is the REST address."
         }
-        Outage::NotReady | Outage::Resting => {
+        Outage::NotReady | Outage::CircuitOpen | Outage::OverBudget => {
             "The Worker's log names the cause. Weir keeps trying, and recovers by itself."
         }
     }

@@ -1,15 +1,14 @@
 //! Whether the secrets are set and strong. No finding holds any part of one.
 
 use super::{Findings, Level, warn_if};
-use crate::Cx;
-use crate::queue::signature::Signer;
-use crate::secrets::{Access, MIN_KEY_LENGTH};
+use crate::app::App;
+use weir_platform::secrets::{Access, MIN_KEY_LENGTH};
 
 const MIN_SECRET_LENGTH: usize = 32;
 const SET_IT: &str = "Make one with `openssl rand -hex 32`, and set it with `wrangler secret put`.";
 
-pub fn check(cx: &Cx, is_on_loopback: bool, findings: &mut Findings) {
-    let secrets = &cx.app().secrets;
+pub fn check(app: &App, is_on_loopback: bool, findings: &mut Findings) {
+    let secrets = app.secrets;
     for (name, access) in [("WEIR_API_KEY", Access::Api), ("WEIR_ADMIN_KEY", Access::Admin)] {
         let keys = || secrets.keys.iter().filter(|key| key.access == access);
         let (level, detail) = if keys().next().is_none() {
@@ -33,8 +32,8 @@ pub fn check(cx: &Cx, is_on_loopback: bool, findings: &mut Findings) {
     };
     findings.add(warn_if(is_short), "WEIR_SECRET", detail, SET_IT);
 
-    if cx.config().queues.rules().any(|queue| queue.push.is_some()) {
-        let cause = Signer::new(secrets).err();
+    if app.config.queues.values().any(|queue| queue.push.is_some()) {
+        let cause = app.queues.signing_error();
         let level = if cause.is_some() { Level::Fail } else { Level::Ok };
         let advice = "Set it to whsec_ followed by the output of `openssl rand -base64 32`.";
         findings.add(level, "WEIR_WEBHOOK_SECRET", cause.unwrap_or("is set"), advice);

@@ -1,11 +1,13 @@
 //! Whether cron runs, and whether work is piling up.
 
 use super::{Findings, Level, warn_if};
-use crate::config::{Config, Span};
+use crate::app::App;
+use crate::config::Config;
 use crate::cron::{self, LastRun};
-use crate::queue::Depths;
-use crate::time::{HOUR, MINUTE, Millis, SECOND};
-use crate::{Cx, counter};
+use weir_platform::Context;
+use weir_platform::config::Span;
+use weir_platform::time::{HOUR, MINUTE, Millis, SECOND};
+use weir_queue::Depths;
 
 /// Triggers come late now and then, and a crowded run defers jobs.
 const GRACE: Millis = 5 * MINUTE;
@@ -24,15 +26,20 @@ fn roughly(span: Millis) -> Span {
 
 fn interval(config: &Config, job: &str) -> Millis {
     let every = match job.split_once(':') {
-        Some(("ranking", name)) => config.rankings.rule(name).map(|rule| rule.every),
-        Some((_, name)) => config.snapshots.rule(name).map(|rule| rule.every),
+        Some(("ranking", name)) => config.rankings.get(name).map(|rule| rule.every),
+        Some((_, name)) => config.snapshots.get(name).map(|rule| rule.every),
         None => (job == "prune").then_some(Span(HOUR)),
     };
     every.map_or(MINUTE, Span::millis)
 }
 
-pub fn check_cron(cx: &Cx, runs: &[LastRun], findings: &mut Findings) {
-    for job in cron::job_names(cx.config()) {
+pub fn check_cron(
+    config: &'static Config,
+    cx: &Context,
+    runs: &[LastRun],
+    findings: &mut Findings,
+) {
+    for job in cron::job_names(config) {
         let check = ["cron:", &job].concat();
         let Some(run) = runs.iter().find(|run| run.name == job) else {
             findings.add(Level::Warn, &check, "has never run", NOT_RUNNING);
@@ -40,7 +47,7 @@ pub fn check_cron(cx: &Cx, runs: &[LastRun], findings: &mut Findings) {
         };
         let age = cx.now().saturating_sub(run.ran_at);
         let ago = roughly(age.max(SECOND));
-        if age > interval(cx.config(), &job) + GRACE {
+        if age > interval(config, &job) + GRACE {
             findings.add(Level::Fail, &check, &format!("has not run for {ago}"), NOT_RUNNING);
         } else if let Some(error) = &run.error {
             let advice = "Mend the cause. Cron tries again each minute, and POST /cron at once.";
@@ -51,8 +58,13 @@ pub fn check_cron(cx: &Cx, runs: &[LastRun], findings: &mut Findings) {
     }
 }
 
-pub async fn check_backlogs(cx: &Cx, queues: &[(&str, Depths)], findings: &mut Findings) {
-    if let Ok(backlog) = counter::backlog(cx).await {
+pub async fn check_backlogs(
+    app: &App,
+    cx: &Context,
+    queues: &[(&str, Depths)],
+    findings: &mut Findings,
+) {
+    if let Ok(backlog) = app.counters.backlog(cx).await {
         let level = warn_if(backlog.keys >= MANY_KEYS || backlog.bytes >= MANY_BYTES);
         let detail = format!("keys that wait for a flush: {}", backlog.keys);
         let advice = "Check the flush job. On the paid plan, set workers_plan = \"paid\".";
@@ -61,7 +73,7 @@ pub async fn check_backlogs(cx: &Cx, queues: &[(&str, Depths)], findings: &mut F
     for (name, Depths { ready, delayed, leased, blocked, dead, oldest_age_ms }) in queues {
         let mut detail = format!("{ready} ready, {delayed} delayed, {leased} leased, {dead} dead");
         let jobs = ready + delayed + leased + blocked + dead;
-        let room = cx.config().queues.rule(name).map_or(u64::MAX, |queue| queue.max_jobs);
+        let room = app.config.queues.get(*name).map_or(u64::MAX, |queue| queue.max_jobs);
         let (level, advice) = if jobs >= room {
             detail += "; it is full";
             (Level::Fail, "Add consumers, delete dead letters, or raise `max_jobs`.")

@@ -27,7 +27,7 @@ fn run_row(age: &str, origin: &str, redis: &str) -> String {
     let policy = if degrades { "on_outage = 'degrade'\nfallback = 'soon'" } else { "" };
     let site =
         Site::new(&format!("stale_while_revalidate = '1m'\nstale_if_error = '1h'\n{policy}"));
-    if let Ok(age) = age.parse::<weir::config::Span>() {
+    if let Ok(age) = age.parse::<weir_platform::config::Span>() {
         site.get("/a");
         site.advance(age.millis());
     } else {

@@ -1,6 +1,7 @@
 use weir::app::App;
-use weir::config::{Config, Span};
+use weir::config::Config;
 use weir::gateway::explain::explain;
+use weir_platform::config::Span;
 
 const BLOG: &str = r#"origin = "https://origin.test"
 
@@ -159,7 +160,7 @@ fn a_missing_or_malformed_binding_is_named() {
             "UPSTASH_REDIS_REST_TOKEN" | "WEIR_SECRET" => Some("token\n".into()),
             _ => None,
         };
-        App::new("", &binding).err().unwrap_or_default()
+        App::new("", &binding, false).err().unwrap_or_default()
     };
     assert_eq!(error_with("", ""), "");
     assert!(error_with("WEIR_SECRET", "").starts_with("WEIR_SECRET is not set"));

@@ -1,20 +1,27 @@
 use futures_util::future::join3;
 use serde_json::json;
-use weir::redis::{self, Op, Outage, RedisError, Reply, Script};
+use weir_redis::{self as redis, Op, Outage, RedisError, Reply, Script};
 
 use crate::support::{Fault, Isolate, Pending, START, World};
 
-static ADD: Script = Script::new("add", || {
-    let add = "function(keys, args) return batch.call('INCRBY', keys[1], args[1]) end";
-    format!("{}return batch.run({add})", Script::prelude())
-});
+static ADD: Script = Script::new(&["batch.run(take.list(function()
+  return { key = take.key(), by = take.text() }
+end), function(add) return batch.call('INCRBY', add.key, add.by) end)
+"]);
+
+/// A key of the default prefix.
+fn key(name: &str) -> redis::Key {
+    let settings = redis::Settings { prefix: "weir", timeout: 0, key_locking: true, index: 0 };
+    let client = redis::Redis::from_bindings("", &|_| Some("http://a".into()), settings);
+    client.unwrap().unwrap().key(&[name])
+}
 
 fn add(by: &str) -> Op {
-    Op::script(&ADD).key("n").arg(by)
+    Op::script(&ADD, key("n")).arg(by)
 }
 
 fn start(isolate: &Isolate, op: Op) -> Pending<Reply> {
-    isolate.invoke(async |cx| cx.redis().send(op).await)
+    isolate.invoke(async |app, cx| app.redis.send(&cx, op).await)
 }
 
 fn send(isolate: &Isolate, op: Op) -> Reply {
@@ -42,11 +49,11 @@ fn a_lone_request_does_not_wait_for_company() {
 #[test]
 fn reads_share_one_command() {
     let world = World::new("");
-    world.redis(&["MSET", "a", "1", "b", "2"]);
+    world.redis(&["MSET", "weir:a", "1", "weir:b", "2"]);
     let before = world.billed_commands();
     let isolate = world.isolate();
-    let first = start(&isolate, Op::get().key("a").key("missing"));
-    let second = start(&isolate, Op::get().key("b"));
+    let first = start(&isolate, Op::get(["a", "missing"].map(key)));
+    let second = start(&isolate, Op::get([key("b")]));
     assert_eq!((first.wait(), second.wait()), (Ok(json!(["1", null])), Ok(json!(["2"]))));
     assert_eq!(world.billed_commands() - before, 1);
 }
@@ -55,9 +62,9 @@ fn reads_share_one_command() {
 fn one_failing_operation_spares_its_neighbours() {
     let world = World::new("");
     let (bad_op, bad_command, good) = (world.isolate())
-        .invoke(async |cx| {
-            let redis = cx.redis();
-            join3(redis.send(add("x")), redis.send(Op::command("NOPE")), redis.send(add("2"))).await
+        .invoke(async |app, cx| {
+            let send = |op| app.redis.send(&cx, op);
+            join3(send(add("x")), send(Op::command("NOPE")), send(add("2"))).await
         })
         .wait();
     assert!(matches!(bad_op, Err(RedisError::Failed(cause)) if cause.contains("not an integer")));
@@ -91,10 +98,10 @@ fn only_a_repeatable_operation_is_resent_after_a_lost_reply() {
     let isolate = world.isolate();
     world.fail_next_trip(Fault::LoseReply);
     let once = start(&isolate, add("1"));
-    let again = start(&isolate, Op::command("SET").key("k").arg("v").repeatable());
+    let again = start(&isolate, Op::command("SET").arg(key("k")).arg("v").repeatable());
     assert_eq!(once.wait(), Err(RedisError::MayHaveRun(Outage::Unreachable)));
     assert_eq!(again.wait(), Ok(json!("OK")));
-    assert_eq!(world.redis(&["GET", "n"]), "1");
+    assert_eq!(world.redis(&["GET", "weir:n"]), "1");
 }
 
 #[test]
@@ -102,8 +109,8 @@ fn any_bytes_come_back_whole() {
     let world = World::new("");
     let isolate = world.isolate();
     let bytes: Vec<u8> = (0..=255).collect();
-    send(&isolate, Op::command("SET").key("k").arg(&redis::encode_bytes(&bytes))).unwrap();
-    let stored = send(&isolate, Op::command("GET").key("k")).unwrap();
+    send(&isolate, Op::command("SET").arg(key("k")).arg(&redis::encode_bytes(&bytes))).unwrap();
+    let stored = send(&isolate, Op::command("GET").arg(key("k"))).unwrap();
     assert_eq!(redis::decode_bytes(stored.as_str().unwrap()), Some(bytes));
 }
 
@@ -137,12 +144,12 @@ fn refusals_are_told_from_doubt_and_named_in_the_log() {
 fn a_request_waits_on_a_dead_redis_once() {
     let world = World::new("");
     world.fail_redis(Fault::Hang);
-    let twice = async |cx: weir::Cx| {
-        cx.redis().send(add("1")).await.unwrap_err();
-        cx.redis().send(add("1")).await
+    let twice = async |app: &'static weir::app::App, cx| {
+        app.redis.send(&cx, add("1")).await.unwrap_err();
+        app.redis.send(&cx, add("1")).await
     };
     let second = world.isolate().invoke(twice).wait();
-    assert_eq!((second, world.now() - START), (Err(RedisError::NotRun(Outage::Resting)), 500));
+    assert_eq!((second, world.now() - START), (Err(RedisError::NotRun(Outage::CircuitOpen)), 500));
 }
 
 #[test]

@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use weir::time::{self, DAY, HOUR, MINUTE};
+use weir_platform::time::{self, DAY, HOUR, MINUTE};
 
 use crate::support::{Fault, START, Sent};
 use crate::{MAX, add, add_keys, flush, post, read, start, total};

@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use weir::time::{self, DAY, HOUR};
+use weir_platform::time::{self, DAY, HOUR};
 
 use crate::support::{API_KEY, Fault, Isolate, START, Sent};
 use crate::{MAX, add, flush, post, start, stored, total, with_key};
@@ -92,7 +92,8 @@ fn a_change_that_d1_missed_is_accepted_and_lands_with_the_next_flush() {
         [("PUT", json!({ "key": "a", "value": 7 }), 7), ("DELETE", Value::Null, 0)]
     {
         world.fail_sql(Fault::Fail);
-        let answer = isolate.api(method, &with_key("plain", "a"), body);
+        let path = if body.is_null() { with_key("plain", "a") } else { "/counters/plain".into() };
+        let answer = isolate.api(method, &path, body);
         assert_eq!((answer.status, &answer.json()["degraded"]), (202, &json!(true)));
         world.fail_sql(Fault::None);
         flush(&isolate);

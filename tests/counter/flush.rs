@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use weir::time::MINUTE;
+use weir_platform::time::MINUTE;
 
 use crate::support::{Fault, Sent, World};
 use crate::{CONFIG, add, add_keys, flush, read, start, stored, total, with_key};
@@ -133,7 +133,8 @@ fn damaged_values_are_reported_and_block_nothing() {
 #[test]
 fn the_backlog_is_what_the_buffer_holds() {
     let (world, isolate) = start();
-    let backlog = || isolate.invoke(async |cx| weir::counter::backlog(&cx).await.unwrap()).wait();
+    let backlog =
+        || isolate.invoke(async |app, cx| app.counters.backlog(&cx).await.unwrap()).wait();
     add(&isolate, "plain", json!([{ "key": "a", "by": 9 }, { "key": "b" }, { "key": "a" }]));
     add(&isolate, "plain", json!({ "key": "b", "by": -1 }));
     assert_eq!(

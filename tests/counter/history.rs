@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use weir::time::{self, DAY, HOUR, MINUTE};
+use weir_platform::time::{self, DAY, HOUR, MINUTE};
 
 use crate::support::{Isolate, START, World};
 use crate::{CONFIG, add, flush, start, total};

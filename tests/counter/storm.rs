@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use serde_json::{Value, json};
-use weir::time::{self, HOUR, MINUTE};
+use weir_platform::time::{self, HOUR, MINUTE};
 
 use crate::support::{Fault, Isolate, START, World};
 use crate::{add, flush, start, total, with_key};
@@ -128,6 +128,8 @@ fn overlapping_runs_in_a_storm_of_failures_lose_and_double_nothing() {
             ledger.watch(&world, 3);
         }
         world.advance(MINUTE);
+        // A fault may have struck its background work, and killed it.
+        ledger.isolate = world.isolate();
         ledger.check_stored(&world);
     }
 }

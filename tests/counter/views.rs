@@ -1,6 +1,5 @@
 use serde_json::json;
-use weir::counter::{self, INTERNAL};
-use weir::time::{HOUR, MINUTE, SECOND};
+use weir_platform::time::{HOUR, MINUTE, SECOND};
 
 use crate::support::{Fault, Isolate, Sent, World};
 use crate::{CONFIG, add, flush, start, stored, total};
@@ -154,9 +153,11 @@ fn views_are_dropped_aloud_when_too_many_too_old_or_too_long() {
 #[test]
 fn weir_keeps_a_counter_of_its_own() {
     let (world, isolate) = start();
-    let count = async |cx| {
-        counter::add_in_background(&cx, INTERNAL, vec![("hits".into(), 2), ("hits".into(), 3)]);
-        counter::read::totals(&cx, INTERNAL, &["hits"]).await.unwrap().values
+    let count = async |app: &'static weir::app::App, cx| {
+        app.counters
+            .internal()
+            .add_in_background(&cx, vec![("hits".into(), 2), ("hits".into(), 3)]);
+        app.counters.internal().totals(&cx, &["hits"]).await.unwrap().values
     };
     assert_eq!(isolate.invoke(count).wait(), [5]);
     flush(&isolate);

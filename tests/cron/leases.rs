@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use weir::time::{MINUTE, SECOND};
+use weir_platform::time::{MINUTE, SECOND};
 
 use crate::support::{Answer, Fault, World};
 use crate::{CONFIG, run_all};
@@ -57,7 +57,9 @@ fn a_job_that_kills_its_run_goes_last_and_is_reported_once_its_lease_ends() {
     let world = World::new(&format!("{CONFIG}[queues.q]").replace("7d\"", "7d\"\nevery = '1m'"));
     world.on_sql(|sql| if sql.contains("AS score") { Fault::DieAfter } else { Fault::None });
     let last_run = |name: &str| {
-        let runs = world.isolate().invoke(async |cx| weir::cron::last_runs(&cx).await.unwrap());
+        let runs = world
+            .isolate()
+            .invoke(async |app, cx| weir::cron::last_runs(app.config, &cx).await.unwrap());
         runs.wait().into_iter().find(|run| run.name == name)
     };
     world.isolate().tick();

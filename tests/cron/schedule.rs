@@ -1,5 +1,5 @@
 use serde_json::Value;
-use weir::time::{HOUR, MINUTE, SECOND};
+use weir_platform::time::{HOUR, MINUTE, SECOND};
 
 use crate::support::{API_KEY, Answer, Fault, START, Sent, World};
 use crate::{CONFIG, run_all};
@@ -38,7 +38,9 @@ fn a_failed_job_fails_the_run_is_recorded_and_is_tried_again() {
     let world = World::new(CONFIG);
     let isolate = world.isolate();
     let last_run = || {
-        let runs = isolate.invoke(async |cx| weir::cron::last_runs(&cx).await.unwrap()).wait();
+        let runs = isolate
+            .invoke(async |app, cx| weir::cron::last_runs(app.config, &cx).await.unwrap())
+            .wait();
         let run = runs.into_iter().find(|run| run.name == "snapshot:report").unwrap();
         (run.ran_at, run.duration_ms, run.error, run.succeeded_at)
     };

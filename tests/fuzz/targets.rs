@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 
+use crate::support::Headers;
 use weir::config::Config;
 use weir::gateway::explain::explain;
-use weir::http::Headers;
 
 use crate::support::{ADMIN_KEY, Answer, Fault, Isolate, Sent, World};
 

@@ -1,7 +1,7 @@
 //! Each algorithm's promise, on exact timelines.
 
 use serde_json::json;
-use weir::time::{self, DAY, MINUTE, SECOND};
+use weir_platform::time::{self, DAY, MINUTE, SECOND};
 
 use crate::support::START;
 use crate::{ALGORITHMS, admitted_of, burst, is_allowed, peek, rule, spend, spending, start};

@@ -1,7 +1,7 @@
 //! Hot keys, which isolates spend from units that Redis has set aside.
 
 use serde_json::{Value, json};
-use weir::time::SECOND;
+use weir_platform::time::SECOND;
 
 use crate::support::{Fault, Isolate, START, Sent, World};
 use crate::{ALGORITHMS, admitted_of, is_allowed, peek, rule, spending, start};

@@ -1,7 +1,7 @@
 //! Plans and own limits.
 
 use serde_json::{Value, json};
-use weir::time::DAY;
+use weir_platform::time::DAY;
 
 use crate::support::{Fault, Isolate, Sent, World};
 use crate::{admitted_of, burst, peek, spend, start};

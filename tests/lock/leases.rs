@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
-use weir::lock::{self, Acquired, Scope};
-use weir::time::to_rfc3339;
+use weir_lock::Acquired;
+use weir_platform::time::to_rfc3339;
 
 use crate::support::{Fault, START, Sent, World};
 use crate::{acquire, fence, release};
@@ -96,7 +96,7 @@ fn odd_keys_and_owners_stay_distinct_from_each_other_and_from_cron() {
 
     acquire(&weir, "flush", "caller");
     let before = world.billed_commands();
-    let cron = weir.invoke(async |cx| lock::acquire(&cx, Scope::Cron, "flush", "cron", 1).await);
+    let cron = weir.invoke(async |app, cx| app.cron_leases.acquire(&cx, "flush", "cron", 1).await);
     assert!(matches!(cron.wait(), Ok(Acquired::Held(_))));
     assert_eq!(world.billed_commands() - before, 2);
 }

@@ -1,7 +1,7 @@
 //! What the metrics add to the bill.
 
 use serde_json::Value;
-use weir::time::{HOUR, MINUTE};
+use weir_platform::time::{HOUR, MINUTE};
 
 use crate::support::World;
 use crate::{ALLOWED, CONFIG, check, sample, scrape};

@@ -5,7 +5,7 @@ mod cost;
 
 use serde_json::{Value, json};
 use support::{API_KEY, Fault, Isolate, START, Sent, World};
-use weir::time::{DAY, HOUR, MINUTE};
+use weir_platform::time::{DAY, HOUR, MINUTE};
 
 const CONFIG: &str = r#"
 origin = "https://origin.test"

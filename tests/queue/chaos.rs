@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use weir::time::MINUTE;
+use weir_platform::time::MINUTE;
 
 use crate::Queue;
 use crate::support::Fault;

@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use weir::time::MINUTE;
+use weir_platform::time::MINUTE;
 
 use crate::support::Sent;
 use crate::{Queue, both_kinds};

@@ -1,5 +1,5 @@
 use serde_json::json;
-use weir::time::{DAY, MINUTE};
+use weir_platform::time::{DAY, MINUTE};
 
 use crate::support::{Fault, START, Sent};
 use crate::{Queue, numbers, payloads};
@@ -68,7 +68,10 @@ fn an_ack_during_a_restore_is_not_undone() {
         false => Fault::None,
     };
     queue.world.on_sql(slow_page);
-    let run = queue.world.isolate().invoke(async |cx| weir::queue::upkeep(&cx, false).await);
+    let run = queue
+        .world
+        .isolate()
+        .invoke(async |app, cx| weir::cron::maintain_queues(app, &cx.patient(), false).await);
     queue.world.advance(50);
     assert!(!run.is_done());
     assert_eq!(queue.answer("ack", &job), 200);

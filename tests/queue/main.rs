@@ -100,7 +100,9 @@ impl Queue {
     }
 
     fn try_upkeep(&self) -> Result<Value, String> {
-        self.weir.invoke(async |cx| weir::queue::upkeep(&cx, false).await).wait()
+        self.weir
+            .invoke(async |app, cx| weir::cron::maintain_queues(app, &cx.patient(), false).await)
+            .wait()
     }
 
     #[track_caller]

@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use weir::time::{HOUR, MINUTE};
+use weir_platform::time::{HOUR, MINUTE};
 
 use crate::support::{Answer, Fault, Sent, World};
 use crate::{Queue, both_kinds, numbers};
@@ -61,8 +61,10 @@ fn a_backlog_is_pushed_once_and_in_order_within_the_free_plan() {
         queue.add_numbers(0..100);
         queue.world.advance(MINUTE);
         assert!(queue.world.origin_calls().len() >= 30);
-        let overlapping =
-            queue.world.isolate().invoke(async |cx| weir::queue::upkeep(&cx, false).await);
+        let overlapping = queue
+            .world
+            .isolate()
+            .invoke(async |app, cx| weir::cron::maintain_queues(app, &cx.patient(), false).await);
         queue.upkeep();
         overlapping.wait().unwrap();
         queue.upkeep();

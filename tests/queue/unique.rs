@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use weir::time::DAY;
+use weir_platform::time::DAY;
 
 use crate::support::{Answer, Fault, Sent};
 use crate::{Queue, both_kinds};

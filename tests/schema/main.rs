@@ -1,10 +1,8 @@
 //! Generates the OpenAPI document and the config's JSON Schema from the Rust types.
 //! `WEIR_WRITE_SCHEMAS=1 scripts/test native --test schema` rewrites the files.
 
-mod calls;
 mod openapi;
 
-use std::collections::BTreeSet;
 use std::fs;
 
 use schemars::generate::SchemaSettings;
@@ -13,6 +11,13 @@ use weir::config::Config;
 
 fn path(file: &str) -> String {
     format!("{}/docs/{file}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// The reference pages, joined.
+fn reference() -> String {
+    let files = fs::read_dir(path("")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = files.filter(|file| file.extension().is_some_and(|extension| extension == "md"));
+    pages.map(|page| fs::read_to_string(page).unwrap()).collect()
 }
 
 fn assert_current(file: &str, text: &str) {
@@ -45,6 +50,7 @@ fn tidy(schema: &mut serde_json::Map<String, Value>) {
     if let Some(Value::String(text)) = schema.get_mut("description") {
         *text = text.replace('\n', " ");
     }
+    schema.retain(|name, value| name != "description" || value != "");
 }
 
 /// TOML has no null: a setting is given or left out.
@@ -91,33 +97,23 @@ fn the_config_schema_is_current() {
 }
 
 #[test]
-fn every_endpoint_is_described_and_nothing_else() {
-    let served: BTreeSet<_> = weir::api::endpoints()
-        .map(|endpoint| format!("{} {}", endpoint.method, endpoint.path))
-        .collect();
-    let calls = calls::all(&openapi::Types::new());
-    let described: BTreeSet<_> = calls.iter().map(|call| call.route.to_owned()).collect();
-    assert_eq!(described, served, "tests/schema/calls.rs must list each endpoint");
-}
-
-#[test]
 fn the_api_reference_lists_every_endpoint() {
-    let page = fs::read_to_string(path("api.md")).unwrap();
+    let page = reference();
     for endpoint in weir::api::endpoints() {
         let path = format!("`{}`", endpoint.path);
         let is_listed = |row: &str| row.contains(&path) && row.contains(endpoint.method);
-        assert!(page.lines().any(is_listed), "docs/api.md lacks {} {path}", endpoint.method);
+        assert!(page.lines().any(is_listed), "the reference lacks {} {path}", endpoint.method);
     }
 }
 
 #[test]
 fn the_config_reference_lists_every_setting() {
-    let (page, schema) = (fs::read_to_string(path("config.md")).unwrap(), config_schema());
+    let (page, schema) = (reference(), config_schema());
     for table in schema["definitions"].as_object().unwrap().values().chain([&schema]) {
         for setting in table["properties"].as_object().into_iter().flat_map(|all| all.keys()) {
             let is_listed =
                 page.contains(&format!("`{setting}`")) || page.contains(&format!("[{setting}"));
-            assert!(is_listed, "docs/config.md lacks `{setting}`");
+            assert!(is_listed, "the reference lacks `{setting}`");
         }
     }
 }

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 use weir::config::Config;
-use weir::time::{self, DAY, HOUR, MINUTE, SECOND};
+use weir_platform::time::{self, DAY, HOUR, MINUTE, SECOND};
 
 use crate::support::{Fault, Isolate, START, Sent, World};
 

@@ -1,6 +1,6 @@
 use serde_json::Value;
 use weir::config::Config;
-use weir::time::{MINUTE, SECOND};
+use weir_platform::time::{MINUTE, SECOND};
 
 use crate::support::{Answer, Fault, Isolate, Sent, World};
 

@@ -3,7 +3,7 @@ mod support;
 
 use serde_json::{Value, json};
 use support::{ADMIN_KEY, Fault, Isolate, Sent, World};
-use weir::time::MINUTE;
+use weir_platform::time::MINUTE;
 
 const CONFIG: &str = r#"
 origin = "https://origin.test"
@@ -68,7 +68,7 @@ fn each_outage_of_redis_is_named_after_one_wait() {
     running(&world);
     for (fault, finding) in [
         (Fault::Hang, "fail redis: Redis did not answer in time"),
-        (Fault::Fail, "fail redis: Redis could not be reached"),
+        (Fault::Fail, "fail redis: Redis is unreachable"),
         (Fault::Reply(401, r#"{"error":"WRONGPASS"}"#), "fail redis: Redis refused the token"),
         (
             Fault::Reply(400, r#"{"error":"ERR max requests limit exceeded"}"#),
@@ -94,7 +94,7 @@ fn the_cache_redis_is_checked_by_itself_and_may_evict() {
     world.cache_redis(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru", "maxmemory", "1gb"]);
     assert_troubles(&isolate, &[]);
     world.on_cache_redis(|_| Fault::Fail);
-    assert_troubles(&isolate, &["fail cache_redis: Redis could not be reached"]);
+    assert_troubles(&isolate, &["fail cache_redis: Redis is unreachable"]);
 }
 
 #[test]
@@ -128,7 +128,12 @@ fn a_failing_hung_or_unmigrated_d1_is_found() {
 #[test]
 fn the_tables_that_are_looked_for_are_those_of_the_migrations() {
     let made = World::new("").sql("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY 1");
-    assert_eq!(made, json!(weir::status::TABLES.map(|name| json!({ "name": name }))));
+    assert_eq!(
+        made,
+        json!(Vec::from_iter(
+            weir::status::tables().into_iter().map(|name| json!({ "name": name }))
+        ))
+    );
 }
 
 #[test]

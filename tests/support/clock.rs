@@ -7,8 +7,8 @@ use std::rc::Rc;
 use futures_channel::oneshot;
 use futures_executor::{LocalPool, LocalSpawner};
 use futures_util::task::LocalSpawnExt;
-use weir::host::{Signal, Task};
-use weir::time::Millis;
+use weir_platform::host::{Signal, Task};
+use weir_platform::time::Millis;
 
 pub struct Clock {
     now: Cell<Millis>,

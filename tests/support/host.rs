@@ -1,18 +1,17 @@
 //! One invocation's [`Host`], which also enforces the Workers plan's limits.
 
 use std::cell::Cell;
-use std::future::pending;
+use std::future::{pending, ready};
 use std::rc::Rc;
 
 use futures_util::future::{Either, select};
-use weir::host::{FetchError, Host, Signal, Task};
-use weir::http::{BodyError, HeaderChanges, Headers, Incoming, Outgoing, Upstream};
-use weir::redis::{RestCall, RestReply};
-use weir::sql::{Rows, SqlError, Statement};
-use weir::time::Millis;
+use weir_platform::host::{FetchError, Fetched, Host, RestCall, RestReply, Signal, Task};
+use weir_platform::http::{BodyError, Forward, HeaderMap, Incoming, Outgoing, Upstream};
+use weir_platform::sql::{Rows, SqlError, Statement};
+use weir_platform::time::Millis;
 
-use super::world::CACHE_URL;
-use super::{Fault, Isolate, Sent, message, sqlite};
+use super::world::{CACHE_URL, Shared};
+use super::{Fault, Headers, Isolate, Sent, message, sqlite};
 
 #[derive(Clone)]
 pub struct TestHost {
@@ -66,17 +65,13 @@ impl TestHost {
         let deadline = self.wait(timeout).1;
         Box::pin(async move {
             match select(work, deadline).await {
-                Either::Left((value, _)) => value.ok_or(FetchError::Failed("reset".into())),
+                Either::Left((value, _)) => value.ok_or(FetchError::Unreachable),
                 Either::Right(_) => Err(FetchError::TimedOut),
             }
         })
     }
 
-    fn call_origin(
-        &self,
-        sent: Sent,
-        timeout: Millis,
-    ) -> Task<Result<Box<dyn Upstream>, FetchError>> {
+    fn call_origin(&self, sent: Sent, timeout: Millis) -> Task<Fetched> {
         self.spend_subrequest();
         let world = self.isolate.world.clone();
         let answer = world.ask_origin(sent);
@@ -114,7 +109,7 @@ impl Host for TestHost {
         self.spend_subrequest();
         assert!(call.body.len() <= 10_000_000, "Upstash takes requests of 10 MB");
         let world = self.isolate.world.clone();
-        let is_cache = call.endpoint.url.starts_with(CACHE_URL);
+        let is_cache = call.url.starts_with(CACHE_URL);
         world.trips.update(|count| count + 1);
         let hook = if is_cache { &world.cache_redis_fault } else { &world.redis_fault };
         let fault = hook.borrow_mut()(&String::from_utf8_lossy(&call.body));
@@ -122,8 +117,11 @@ impl Host for TestHost {
             let reply = RestReply { status, sync_token: None, body: body.into() };
             return Box::pin(async { Ok(reply) });
         }
+        let redis =
+            self.isolate.app.cache_redis.filter(|_| is_cache).unwrap_or(self.isolate.app.redis);
         let run = move || {
-            let body = world.server(is_cache).pipeline(&call.body);
+            let body =
+                world.server(is_cache).pipeline(&with_new_scripts(&world, redis, &call.body));
             RestReply { status: 200, sync_token: None, body }
         };
         self.within(call.timeout, self.step(fault, run))
@@ -141,11 +139,47 @@ impl Host for TestHost {
         Box::pin(async { step.await.unwrap_or(Err(SqlError("Network connection lost".into()))) })
     }
 
-    fn fetch(&self, request: Outgoing) -> Task<Result<Box<dyn Upstream>, FetchError>> {
-        let Outgoing { method, url, headers, body, timeout } = request;
-        let sent = Sent { method: method.into(), url, headers, body: body.unwrap_or_default() };
+    fn fetch(&self, request: Outgoing) -> Task<Fetched> {
+        let Outgoing { method, url, headers, body, timeout, .. } = request;
+        let sent = Sent {
+            headers: Headers::of(&headers),
+            body: body.unwrap_or_default(),
+            ..Sent::new(method, &url)
+        };
         self.call_origin(sent, timeout)
     }
+
+    fn edge_get(&self, url: String) -> Task<Option<Vec<u8>>> {
+        self.spend_subrequest();
+        let world = &self.isolate.world;
+        let found = world.edge.borrow().as_ref().and_then(|edge| edge.get(&url).cloned());
+        Box::pin(ready(
+            found.filter(|(_, until)| world.clock.now() < *until).map(|(value, _)| value),
+        ))
+    }
+
+    fn edge_put(&self, url: String, value: Vec<u8>, ttl: Millis) -> Task {
+        self.spend_subrequest();
+        let world = &self.isolate.world;
+        if let Some(edge) = world.edge.borrow_mut().as_mut() {
+            edge.insert(url, (value, world.clock.now() + ttl.next_multiple_of(1000)));
+        }
+        Box::pin(ready(()))
+    }
+}
+
+/// A deployment's Redis has long had every script. So the first call of each is sent as source,
+/// and no test need count that trip.
+fn with_new_scripts(world: &Shared, redis: &weir_redis::Redis, body: &[u8]) -> Vec<u8> {
+    let mut commands: Vec<Vec<String>> = serde_json::from_slice(body).unwrap();
+    for words in commands.iter_mut().filter(|words| words[0] == "EVALSHA") {
+        if world.known_scripts.borrow_mut().insert(redis.identity() + &words[1])
+            && let Some(source) = redis.source_of(&words[1])
+        {
+            words.splice(..2, ["EVAL".into(), source]);
+        }
+    }
+    serde_json::to_vec(&commands).unwrap()
 }
 
 pub struct Client(pub TestHost, pub Sent);
@@ -155,29 +189,29 @@ impl Incoming for Client {
         self.1.headers.get(name).map(String::from)
     }
 
-    fn headers(&self) -> Headers {
-        self.1.headers.clone()
+    fn headers(&self) -> HeaderMap {
+        self.1.headers.joined()
     }
 
     fn read(&self, max_bytes: usize) -> Task<Result<Vec<u8>, BodyError>> {
-        let body = message::read(&self.1.body, max_bytes);
-        Box::pin(async { body })
+        Box::pin(ready(message::read(&self.1.body, max_bytes)))
     }
 
-    fn forward(
-        &self,
-        url: &str,
-        changes: HeaderChanges,
-        timeout: Option<Millis>,
-        _is_fill: bool,
-    ) -> Task<Result<Box<dyn Upstream>, FetchError>> {
+    fn peek(&self, max_bytes: usize) -> Task<Result<Vec<u8>, BodyError>> {
+        self.read(max_bytes)
+    }
+
+    fn forward(&self, url: &str, how: Forward) -> Task<Fetched> {
         let mut sent = Sent { url: url.into(), ..self.1.clone() };
-        for (name, value) in changes {
-            sent.headers.remove(&name);
-            if let Some(value) = value {
-                sent.headers.append(name, value);
-            }
-        }
-        self.0.call_origin(sent, timeout.unwrap_or(weir::time::DAY))
+        sent.headers.edit(how.edits);
+        self.0.call_origin(sent, how.timeout.unwrap_or(weir_platform::time::DAY))
+    }
+
+    fn country(&self) -> Option<String> {
+        self.1.country.clone()
+    }
+
+    fn is_verified_bot(&self) -> bool {
+        self.1.is_verified_bot
     }
 }

@@ -6,10 +6,10 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use serde_json::Value;
-use weir::Cx;
 use weir::app::App;
-use weir::http::Request;
-use weir::time::{HOUR, Millis};
+use weir_platform::Context;
+use weir_platform::http::Request;
+use weir_platform::time::{HOUR, Millis};
 
 use super::host::{Client, TestHost};
 use super::world::Shared;
@@ -18,7 +18,7 @@ use super::{Answer, Sent};
 #[derive(Clone)]
 pub struct Isolate {
     pub(super) world: Rc<Shared>,
-    pub app: Rc<App>,
+    pub app: &'static App,
     skew: Rc<Cell<i64>>,
     is_dead: Rc<Cell<bool>>,
 }
@@ -44,8 +44,8 @@ impl<T> Pending<T> {
 }
 
 impl Isolate {
-    pub(super) fn new(world: Rc<Shared>, app: App) -> Self {
-        Self { world, app: Rc::new(app), skew: Rc::default(), is_dead: Rc::default() }
+    pub(super) fn new(world: Rc<Shared>, app: &'static App) -> Self {
+        Self { world, app, skew: Rc::default(), is_dead: Rc::default() }
     }
 
     pub fn now(&self) -> Millis {
@@ -74,12 +74,12 @@ impl Isolate {
         }));
     }
 
-    fn begin<T: 'static, F>(&self, work: impl FnOnce(Cx, TestHost) -> F) -> Pending<T>
+    fn begin<T: 'static, F>(&self, work: impl FnOnce(Context, TestHost) -> F) -> Pending<T>
     where
         F: Future<Output = T> + 'static,
     {
         let host = TestHost::new(self.clone());
-        let work = work(Cx::new(self.app.clone(), Box::new(host.clone())), host);
+        let work = work(self.app.context(Box::new(host.clone())), host);
         let result = Rc::new(RefCell::new(None));
         let slot = result.clone();
         self.spawn(async move {
@@ -90,15 +90,19 @@ impl Isolate {
     }
 
     /// Starts an invocation that runs Weir's Rust directly.
-    pub fn invoke<T: 'static>(&self, work: impl AsyncFnOnce(Cx) -> T + 'static) -> Pending<T> {
-        self.begin(|cx, _| work(cx))
+    pub fn invoke<T: 'static>(
+        &self,
+        work: impl AsyncFnOnce(&'static App, Context) -> T + 'static,
+    ) -> Pending<T> {
+        self.begin(|cx, _| work(self.app, cx))
     }
 
     pub fn start(&self, sent: Sent) -> Pending {
+        let app = self.app;
         self.begin(|cx, host| async move {
             let (method, url) = (sent.method.clone(), sent.url.clone());
             let request = Request::new(method, url, Box::new(Client(host, sent)));
-            Answer::from_response(weir::handle(cx, request).await).await
+            Answer::from_response(weir::handle(app, cx, request).await).await
         })
     }
 
@@ -115,6 +119,6 @@ impl Isolate {
 
     /// The cron trigger.
     pub fn tick(&self) -> Pending<Result<(), String>> {
-        self.invoke(async |cx| weir::cron::tick(&cx).await)
+        self.invoke(async |app, cx| weir::cron::tick(app, &cx).await)
     }
 }

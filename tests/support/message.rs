@@ -4,10 +4,59 @@ use std::any::Any;
 
 use futures_util::StreamExt;
 use serde_json::Value;
-use weir::host::Task;
-use weir::http::{Body, BodyError, Headers, Response, Upstream};
+use weir_platform::http::{
+    Body, BodyError, Chunks, HeaderEdits, HeaderMap, HeadersExt, Response, Upstream,
+};
 
 use super::ADMIN_KEY;
+
+/// Header lines in order.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Headers(pub Vec<(String, String)>);
+
+impl Headers {
+    pub fn of(map: &HeaderMap) -> Self {
+        Self(map.lines().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.iter().find(|line| line.0 == name).map(|(_, value)| value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (&**name, &**value))
+    }
+
+    pub fn append(&mut self, name: impl Into<String>, value: impl Into<String>) {
+        self.0.push((name.into(), value.into()));
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<String>) {
+        self.remove(name);
+        self.append(name, value);
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.0.retain(|line| line.0 != name);
+    }
+
+    pub fn edit(&mut self, edits: HeaderEdits) {
+        self.0.retain(|(name, _)| !edits.removed.contains(name));
+        self.0.extend(edits.added);
+    }
+
+    /// Joins repeated lines, as Workers does.
+    pub fn joined(&self) -> HeaderMap {
+        let mut joined = HeaderMap::new();
+        for (name, value) in self.iter() {
+            match joined.text(name).filter(|_| name != "set-cookie") {
+                Some(earlier) => joined.set(name, format!("{earlier}, {value}")),
+                None => joined.add(name, value),
+            }
+        }
+        joined
+    }
+}
 
 /// A request, from a client to Weir or from Weir to another server.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +65,9 @@ pub struct Sent {
     pub url: String,
     pub headers: Headers,
     pub body: Vec<u8>,
+    /// What Cloudflare knows of the client.
+    pub country: Option<String>,
+    pub is_verified_bot: bool,
 }
 
 impl Sent {
@@ -100,7 +152,7 @@ impl Answer {
             Body::Stream(texts) => Self::new(status, texts.collect::<String>().await),
             Body::Relayed(upstream) => *upstream.into_any().downcast().unwrap(),
         };
-        answer.headers.0.extend(response.headers.0);
+        answer.headers.0.extend(Headers::of(&response.headers).0);
         answer
     }
 }
@@ -115,25 +167,28 @@ impl Upstream for Answer {
     }
 
     fn header(&self, name: &str) -> Option<String> {
-        self.headers().get(name).map(String::from)
+        self.headers().text(name).map(String::from)
     }
 
-    /// Joins repeated lines, as Workers does.
-    fn headers(&self) -> Headers {
-        let mut joined = Headers::default();
-        for (name, value) in self.headers.0.clone() {
-            match joined.0.iter_mut().find(|(held, _)| *held == name && name != "set-cookie") {
-                Some((_, held)) => *held = format!("{held}, {value}").into(),
-                None => joined.append(name, value),
-            }
-        }
-        joined
+    fn headers(&self) -> HeaderMap {
+        self.headers.joined()
     }
 
-    fn read(&self, max_bytes: usize) -> Task<Result<Vec<u8>, BodyError>> {
-        let body =
-            if self.is_cut_short { Err(BodyError::Broken) } else { read(&self.body, max_bytes) };
-        Box::pin(async { body })
+    fn edit_headers(&mut self, edits: HeaderEdits) {
+        self.headers.edit(edits);
+    }
+
+    fn copy_body(&self) -> Chunks {
+        // Small pieces, so that a reader meets every kind of boundary.
+        let pieces =
+            self.body.chunks((self.body.len() / 16).max(7)).map(|piece| Ok(piece.to_vec()));
+        let pieces: Vec<_> =
+            pieces.chain(self.is_cut_short.then_some(Err(BodyError::Broken))).collect();
+        futures_util::stream::iter(pieces).boxed_local()
+    }
+
+    fn into_body(self: Box<Self>) -> Chunks {
+        self.copy_body()
     }
 
     fn into_any(self: Box<Self>) -> Box<dyn Any> {

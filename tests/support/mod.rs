@@ -14,5 +14,5 @@ mod sqlite;
 mod world;
 
 pub use isolate::{Isolate, Pending};
-pub use message::{Answer, Sent};
+pub use message::{Answer, Headers, Sent};
 pub use world::{ADMIN_KEY, API_KEY, Fault, START, World};

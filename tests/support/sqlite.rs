@@ -3,7 +3,7 @@
 use rusqlite::types::{Value as SqlValue, ValueRef};
 use rusqlite::{Connection, params_from_iter};
 use serde_json::{Map, Value};
-use weir::sql::{Rows, SqlError, Statement};
+use weir_platform::sql::{Rows, SqlError, Statement};
 
 pub fn migrated() -> Connection {
     let database = Connection::open_in_memory().unwrap();
@@ -37,7 +37,7 @@ pub fn run(database: &Connection, sql: &str, params: &[Value]) -> rusqlite::Resu
     })?;
     let json = serde_json::to_string(&rows.collect::<rusqlite::Result<Vec<_>>>()?).unwrap();
     let changes = database.total_changes() - changes_before;
-    Ok(Rows { json, changes, rows_written: changes })
+    Ok(Rows { json, changes, rows_written: changes, rows_read: 0 })
 }
 
 fn bind(param: &Value) -> SqlValue {

@@ -1,12 +1,12 @@
 //! Everything around the isolates: time, Redis, SQL and the origin.
 
 use std::cell::{Cell, LazyCell, RefCell, RefMut};
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use serde_json::Value;
 use weir::app::App;
-use weir::redis::Client;
-use weir::time::Millis;
+use weir_platform::time::Millis;
 
 use super::clock::Clock;
 use super::redis::Server;
@@ -54,6 +54,9 @@ pub struct Shared {
     pub sql_fault: Hook,
     origin: RefCell<Origin>,
     origin_calls: RefCell<Vec<Sent>>,
+    /// The Cache API: each URL's value and when it expires. `None` stores nothing.
+    pub edge: RefCell<Option<HashMap<String, (Vec<u8>, Millis)>>>,
+    pub known_scripts: RefCell<HashSet<String>>,
     pub trips: Cell<u64>,
     pub queries: Cell<u64>,
     pub random: RefCell<fastrand::Rng>,
@@ -97,6 +100,8 @@ impl World {
             sql_fault: no_fault(),
             origin: RefCell::new(Box::new(|_| Some(Answer::new(200, "page")))),
             origin_calls: RefCell::default(),
+            edge: Some(HashMap::new()).into(),
+            known_scripts: RefCell::default(),
             trips: Cell::default(),
             queries: Cell::default(),
             random: fastrand::Rng::with_seed(1).into(),
@@ -133,14 +138,18 @@ impl World {
         let binding = |name: &str| {
             self.bindings.iter().find(|(held, _)| *held == name).map(|(_, value)| value.clone())
         };
-        let app = App::new(config, &binding).unwrap_or_else(|error| panic!("{error}"));
-        // As if the flag had been refused already, since that trip would upset exact counts.
-        if std::env::var("WEIR_KEY_LOCKING").is_ok_and(|value| value == "0")
-            && self.shared.server(false).takes_key_locking
-        {
-            [&app.redis].into_iter().chain(&app.cache_redis).for_each(Client::drop_key_locking);
-        }
+        let app = App::new(config, &binding, false).unwrap_or_else(|error| panic!("{error}"));
         Isolate::new(self.shared.clone(), app)
+    }
+
+    /// Empties the Cache API, as if what follows happened in another data centre.
+    pub fn clear_edge_cache(&self) {
+        self.shared.edge.borrow_mut().iter_mut().for_each(HashMap::clear);
+    }
+
+    /// Makes the Cache API store nothing from now on.
+    pub fn disable_edge_cache(&self) {
+        self.shared.edge.take();
     }
 
     pub fn now(&self) -> Millis {
@@ -194,6 +203,11 @@ impl World {
     /// Makes the first Redis refuse Upstash's key-locking flag, as stock Redis does.
     pub fn refuse_key_locking(&self) {
         self.shared.server(false).takes_key_locking = false;
+    }
+
+    /// The first Redis, for the faults that only it can give: a stopped script, or a full database.
+    pub fn server(&self) -> RefMut<'_, Server> {
+        self.shared.server(false)
     }
 
     /// Answers every fetch. `None` is a server that cannot be reached.

@@ -20,7 +20,9 @@ fn delivered(weir: &Isolate) -> Vec<Vec<u64>> {
 }
 
 fn upkeep(weir: &Isolate) -> Value {
-    weir.invoke(async |cx| weir::queue::upkeep(&cx, false).await).wait().unwrap()
+    weir.invoke(async |app, cx| weir::cron::maintain_queues(app, &cx.patient(), false).await)
+        .wait()
+        .unwrap()
 }
 
 #[test]

@@ -107,7 +107,7 @@ fn purges_need_no_config_and_callers_cannot_forge_them() {
     let weir = world.isolate();
     let purge = json!({ "tags": ["a"] });
     let sent = purge.clone();
-    weir.invoke(async move |cx| weir::topic::announce_purge(&cx, &sent).await).wait().unwrap();
+    weir.invoke(async move |app, cx| app.topics.announce_purge(&cx, &sent).await).wait().unwrap();
     assert_eq!(
         weir.api("GET", "/topics/purges", Value::Null).json()["events"][0]["payload"],
         purge

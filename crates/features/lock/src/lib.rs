@@ -1,0 +1,76 @@
+//! Locks with leases and fences. Cron's leases are the same thing in a scope of their own.
+
+mod store;
+
+use weir_platform::Context;
+use weir_platform::time::Millis;
+use weir_redis::{Redis, RedisError};
+
+use self::store::{Action, Outcome};
+
+pub struct Locks {
+    redis: &'static Redis,
+    scope: Scope,
+}
+
+/// Locks of different scopes never meet, whatever their keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Caller,
+    Cron,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lease {
+    pub owner: String,
+    /// Higher than that of every earlier holder, and below 2^53.
+    pub fence: u64,
+    pub expires_at: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Acquired {
+    Held(Lease),
+    /// By someone else.
+    Busy(Lease),
+}
+
+impl Locks {
+    pub fn new(redis: &'static Redis, scope: Scope) -> Self {
+        Self { redis, scope }
+    }
+
+    /// An owner that already holds the lock keeps its fence.
+    pub async fn acquire(
+        &self,
+        cx: &Context,
+        key: &str,
+        owner: &str,
+        ttl_ms: Millis,
+    ) -> Result<Acquired, RedisError> {
+        let (outcome, lease) = self.run(cx, key, owner, Action::Acquire { ttl_ms }).await?;
+        Ok(if outcome == Outcome::Held { Acquired::Held(lease) } else { Acquired::Busy(lease) })
+    }
+
+    /// `None` unless `owner` still holds the lock. Without `ttl_ms`, the last one is used again.
+    pub async fn renew(
+        &self,
+        cx: &Context,
+        key: &str,
+        owner: &str,
+        ttl_ms: Option<Millis>,
+    ) -> Result<Option<Lease>, RedisError> {
+        let (outcome, lease) = self.run(cx, key, owner, Action::Renew { ttl_ms }).await?;
+        Ok((outcome == Outcome::Held).then_some(lease))
+    }
+
+    /// False unless `owner` still held the lock.
+    pub async fn release(&self, cx: &Context, key: &str, owner: &str) -> Result<bool, RedisError> {
+        Ok(self.run(cx, key, owner, Action::Release).await?.0 == Outcome::Released)
+    }
+
+    pub async fn inspect(&self, cx: &Context, key: &str) -> Result<Option<Lease>, RedisError> {
+        let (outcome, lease) = self.run(cx, key, "", Action::Inspect).await?;
+        Ok((outcome == Outcome::Busy).then_some(lease))
+    }
+}

@@ -1,0 +1,68 @@
+//! The call of `lua/lock/lease.lua`.
+
+use serde::Deserialize;
+use weir_platform::Context;
+use weir_platform::time::Millis;
+use weir_redis::{Key, Op, RedisError, Script, args, script};
+
+use crate::{Lease, Locks, Scope};
+
+static LEASE: Script = script!("lock/lease");
+
+pub(crate) enum Action {
+    Acquire { ttl_ms: Millis },
+    Renew { ttl_ms: Option<Millis> },
+    Release,
+    Inspect,
+}
+
+args! {
+    struct Request<'a> {
+        key: Key,
+        action: &'a str,
+        owner: &'a str,
+        ttl_ms: Option<Millis>,
+        /// Lets a release that is sent again see that its first try worked.
+        nonce: Option<u64>,
+    }
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Outcome {
+    Held,
+    Busy,
+    Free,
+    Released,
+    NotHolder,
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    outcome: Outcome,
+    fence: u64,
+    expires_at: Millis,
+    owner: String,
+}
+
+impl Locks {
+    pub(crate) async fn run(
+        &self,
+        cx: &Context,
+        key: &str,
+        owner: &str,
+        action: Action,
+    ) -> Result<(Outcome, Lease), RedisError> {
+        let (action, ttl_ms, nonce) = match action {
+            Action::Acquire { ttl_ms } => ("acquire", Some(ttl_ms), None),
+            Action::Renew { ttl_ms } => ("renew", ttl_ms, None),
+            Action::Release => ("release", None, Some(cx.random())),
+            Action::Inspect => ("inspect", None, None),
+        };
+        let key = self.redis.key(&[if self.scope == Scope::Cron { "lease" } else { "lock" }, key]);
+        let op = Op::script(&LEASE, Request { key, action, owner, ttl_ms, nonce }).repeatable();
+        let reply = self.redis.run(cx, op).await.inspect_err(|_| cx.record("degraded", "lock", 1));
+        let Reply { outcome, fence, expires_at, owner } = reply?;
+        Ok((outcome, Lease { owner, fence, expires_at }))
+    }
+}

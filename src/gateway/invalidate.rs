@@ -1,0 +1,107 @@
+//! Purges the pages that a POST, PUT, DELETE or the like has changed (RFC 9111, section 4.4).
+
+use weir_cache::Cache;
+use weir_cache::purge::{Announcement, PurgeRequest};
+use weir_platform::Context;
+use weir_platform::http::{Body, Request, Response, parse_url};
+use weir_platform::path::{split_target, without_dots};
+use weir_platform::time::{Millis, SECOND};
+
+use super::route;
+use crate::app::App;
+
+/// Together under the 30 s that background work may take.
+const RETRY_PAUSES: [Millis; 3] = [SECOND, 5 * SECOND, 15 * SECOND];
+
+/// Sees every gateway response, matched or not, so it must be free for safe methods.
+pub async fn after(
+    app: &'static App,
+    cx: &Context,
+    request: &Request,
+    response: Response,
+) -> Response {
+    let is_safe = matches!(request.method(), "GET" | "HEAD" | "OPTIONS" | "TRACE");
+    if is_safe || !(200..400).contains(&response.status) || app.config.caches.is_empty() {
+        return response;
+    }
+    Box::pin(invalidate(app, cx, request, response)).await
+}
+
+async fn invalidate(
+    app: &'static App,
+    cx: &Context,
+    request: &Request,
+    response: Response,
+) -> Response {
+    let Body::Relayed(upstream) = &response.body else { return response };
+    let named =
+        ["location", "content-location"].map(|name| resolve(request, &upstream.header(name)?));
+    let mut targets = vec![request.path_and_query().to_owned()];
+    for target in named.into_iter().flatten() {
+        if !targets.contains(&target) {
+            targets.push(target);
+        }
+    }
+    let mut is_degraded = false;
+    for target in targets {
+        let Some(cache) = cache_of(app, &target) else { continue };
+        // Anyone can send a POST, and a purge makes every isolate check its pages again.
+        if cache.may_hold_page(cx, request, &target).await
+            && !purge_page(app, cx, cache, &target).await
+        {
+            is_degraded = true;
+            cx.spawn(retry(app, cx.clone(), cache, target));
+        }
+    }
+    response.degraded_if(is_degraded)
+}
+
+/// Returns whether the purge holds.
+async fn purge_page(app: &'static App, cx: &Context, cache: Cache, target: &str) -> bool {
+    let exact = PurgeRequest { keys: vec![target.into()], ..Default::default() };
+    let holds = cache.purge(cx, &exact).await.is_ok();
+    if holds {
+        // A visitor's query may hold a secret.
+        let paths = vec![split_target(target).0.into()];
+        let purge = &PurgeRequest { paths, ..Default::default() };
+        let _ = app.topics.announce_purge(cx, &Announcement { cache: cache.name, purge }).await;
+    }
+    holds
+}
+
+/// The origin has made the change, so the client cannot be asked to repeat it.
+async fn retry(app: &'static App, cx: Context, cache: Cache, target: String) {
+    for pause in RETRY_PAUSES {
+        cx.sleep(pause).await;
+        if purge_page(app, &cx.afresh(), cache, &target).await {
+            return;
+        }
+    }
+    let detail =
+        format_args!("a changed page may stay in the cache {:?} until it expires", cache.name);
+    cx.warn("cache_invalidation_lost", &detail);
+}
+
+fn cache_of(app: &'static App, target: &str) -> Option<Cache> {
+    let matched = route::find(app.config, "GET", split_target(target).0).served?;
+    app.caches.find(matched.route.cache.as_deref()?).ok()
+}
+
+/// The path and query that `reference` names, unless it is on another host.
+fn resolve(request: &Request, reference: &str) -> Option<String> {
+    let reference = reference.split('#').next()?;
+    let url = parse_url(reference).or_else(|| parse_url(&["https:", reference].concat()));
+    let (path, query) = match &url {
+        Some(url) if *url.authority()? != request.host() => return None,
+        Some(url) => (url.path(), url.query().unwrap_or_default()),
+        None => split_target(reference),
+    };
+    let whole = match path {
+        "" if query.is_empty() => return None,
+        "" => request.path().into(),
+        _ if path.starts_with('/') => path.into(),
+        _ => format!("{}/{path}", request.path().rsplit_once('/')?.0),
+    };
+    let segments = without_dots(whole.split('/').skip(1));
+    Some(format!("/{}{}{query}", segments.join("/"), if query.is_empty() { "" } else { "?" }))
+}
