@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::pattern::Pattern;
+use super::views::Count;
 use crate::config::Config;
 use weir_platform::http::is_token;
 use weir_platform::{Checked, Invalid, suggest};
@@ -51,12 +52,12 @@ pub enum By {
     Route,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Count {
-    pub counter: String,
-    /// May use the path's parameters, as in "post:{id}". Default: the path.
-    pub key: Option<String>,
+/// The names of what a route tells its clients apart by.
+#[derive(Default)]
+pub struct LimitedBy<'a> {
+    /// In lower case.
+    pub headers: Vec<&'a str>,
+    pub cookies: Vec<&'a str>,
 }
 
 impl TryFrom<String> for By {
@@ -78,18 +79,6 @@ impl TryFrom<String> for By {
     }
 }
 
-impl Count {
-    /// The key's template as runs of text, each with the parameter that follows it.
-    pub fn pieces(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
-        self.key.as_deref().unwrap_or_default().split_inclusive('}').map(|piece| {
-            match piece.strip_suffix('}').and_then(|piece| piece.split_once('{')) {
-                Some((text, name)) => (text, Some(name.trim_start_matches('*'))),
-                None => (piece, None),
-            }
-        })
-    }
-}
-
 pub fn route_errors(config: &Config) -> Vec<Invalid> {
     let of_route = |(index, route): (usize, &Route)| {
         let errors = route.checks(config).into_iter().filter_map(Result::err);
@@ -105,6 +94,19 @@ impl Route {
                 || (method == "HEAD" && listed.eq_ignore_ascii_case("GET"))
         };
         self.methods.as_ref().is_none_or(|methods| methods.iter().any(is_same))
+    }
+
+    /// The headers and cookies that this route's limits read, which a cache treats as credentials.
+    pub fn limited_by(&self) -> LimitedBy<'_> {
+        let mut names = LimitedBy::default();
+        for limit in &self.limits {
+            match &limit.by {
+                By::Header(name) => names.headers.push(name),
+                By::Cookie(name) => names.cookies.push(name),
+                By::Ip | By::Param(_) | By::Route => {}
+            }
+        }
+        names
     }
 
     fn checks(&self, config: &Config) -> Vec<Checked> {
@@ -131,17 +133,7 @@ impl Route {
             self.validate_limit(config, limit)
                 .map_err(|error| error.within(&format!("limits[{index}]")))
         }));
-        if let Some(count) = &self.count {
-            checks.push(config.counters.require("count.counter", &count.counter).map(drop));
-            for (text, param) in count.pieces() {
-                checks.push(Invalid::unless(
-                    !text.contains(['{', '}']),
-                    "count.key",
-                    "has a brace without its partner",
-                ));
-                checks.extend(param.map(|name| self.require_param("count.key", name)));
-            }
-        }
+        checks.extend(self.count.iter().flat_map(|count| count.checks(config, self)));
         checks
     }
 
@@ -156,7 +148,7 @@ impl Route {
         }
     }
 
-    fn require_param(&self, field: &str, name: &str) -> Checked {
+    pub(super) fn require_param(&self, field: &str, name: &str) -> Checked {
         if self.path.param_names().any(|held| held == name) {
             return Ok(());
         }

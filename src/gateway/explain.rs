@@ -41,7 +41,7 @@ pub fn explain(config: &Config, method: &str, url: &str) -> String {
             lines.extend(name.iter().map(|name| format!("  {kind} {name}")));
         }
         lines.extend(route.count.iter().map(|count| {
-            format!("  counter {}, under {:?}", count.counter, matched.count_key(count, &path))
+            format!("  counter {}, under {:?}", count.counter, count.count_key(matched, &path))
         }));
     }
     lines.join("\n")

@@ -1,6 +1,6 @@
 //! Finds the route that a request meets.
 
-use super::config::{Count, Route};
+use super::config::Route;
 use super::pattern::Segments;
 use crate::config::Config;
 
@@ -41,14 +41,5 @@ impl<'a> Matches<'a> {
 impl Matched<'_> {
     pub fn param(&self, name: &str) -> Option<&str> {
         self.params.iter().find(|(held, _)| *held == name).map(|(_, value)| &**value)
-    }
-
-    pub fn count_key(&self, count: &Count, path: &str) -> String {
-        let filled = count.pieces().map(|(text, param)| {
-            [text, param.and_then(|name| self.param(name)).unwrap_or_default()].concat()
-        });
-        Some(filled.collect::<String>())
-            .filter(|key| !key.is_empty())
-            .unwrap_or_else(|| path.into())
     }
 }

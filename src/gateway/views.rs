@@ -1,13 +1,17 @@
 //! Page views: who made one, and whether it is a person's.
 
+use schemars::JsonSchema;
+use serde::Deserialize;
 use weir_counter::Counter;
 use weir_counter::add::Add;
 use weir_platform::http::{Request, Response};
 use weir_platform::input::Key;
-use weir_platform::{Context, address};
+use weir_platform::{Checked, Context, Invalid, address};
 
+use super::config::Route;
 use super::route::Matched;
 use crate::app::App;
+use crate::config::Config;
 
 /// One device's addresses within a network change by the day; the network's prefix does not.
 const IPV6_PREFIX: u8 = 64;
@@ -54,6 +58,49 @@ const BOT_STARTS: [u32; 32] = {
     starts
 };
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Count {
+    pub counter: String,
+    /// May use the path's parameters, as in "post:{id}". Default: the path.
+    pub key: Option<String>,
+}
+
+impl Count {
+    /// The key under which a view of `path` is counted.
+    pub fn count_key(&self, matched: &Matched, path: &str) -> String {
+        let filled = self.pieces().map(|(text, param)| {
+            [text, param.and_then(|name| matched.param(name)).unwrap_or_default()].concat()
+        });
+        Some(filled.collect::<String>())
+            .filter(|key| !key.is_empty())
+            .unwrap_or_else(|| path.into())
+    }
+
+    pub(super) fn checks(&self, config: &Config, route: &Route) -> Vec<Checked> {
+        let mut checks = vec![config.counters.require("count.counter", &self.counter).map(drop)];
+        for (text, param) in self.pieces() {
+            checks.push(Invalid::unless(
+                !text.contains(['{', '}']),
+                "count.key",
+                "has a brace without its partner",
+            ));
+            checks.extend(param.map(|name| route.require_param("count.key", name)));
+        }
+        checks
+    }
+
+    /// The key's template as runs of text, each with the parameter that follows it.
+    fn pieces(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
+        self.key.as_deref().unwrap_or_default().split_inclusive('}').map(|piece| {
+            match piece.strip_suffix('}').and_then(|piece| piece.split_once('{')) {
+                Some((text, name)) => (text, Some(name.trim_start_matches('*'))),
+                None => (piece, None),
+            }
+        })
+    }
+}
+
 /// Counts the view if the route has a counter and the page was served.
 pub fn count(
     app: &'static App,
@@ -68,7 +115,7 @@ pub fn count(
     if let Some(count) = matched.route.count.as_ref().filter(|_| is_view)
         && let Ok(counter) = app.counters.find(&count.counter)
     {
-        record(cx, request, counter, matched.count_key(count, request.path()));
+        record(cx, request, counter, count.count_key(matched, request.path()));
     }
 }
 
