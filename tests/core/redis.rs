@@ -1,6 +1,6 @@
 use futures_util::future::join3;
 use serde_json::json;
-use weir_redis::{self as redis, Op, Outage, RedisError, Reply, Script};
+use weir_redis::{self as redis, Op, Outage, RedisError, Reply, Script, Woken};
 
 use crate::support::{Fault, Isolate, Pending, START, World};
 
@@ -181,4 +181,74 @@ fn an_idle_isolate_tries_again_within_five_seconds() {
     world.fail_redis(Fault::None);
     world.advance(4000);
     assert_eq!(send(&isolate, add("1")), Ok(json!(1)));
+}
+
+#[test]
+fn a_subscriber_sleeps_until_a_message_a_deadline_or_a_break() {
+    let world = World::new("");
+    let waits = world.isolate().invoke(async |app, cx| {
+        let mut subscription = app.redis.subscribe(&cx, &key("a/b c")).await.unwrap();
+        let mut ends = Vec::new();
+        for _ in 0..3 {
+            ends.push((subscription.wait(&cx, 1000).await, cx.now() - START));
+        }
+        ends
+    });
+    world.advance(1200);
+    send(&world.isolate(), Op::command("PUBLISH").arg(key("a/b c")).arg("1")).unwrap();
+    world.advance(100);
+    world.close_subscriptions();
+    assert_eq!(
+        waits.wait(),
+        [(Woken::TimedOut, 1000), (Woken::Message, 1200), (Woken::Closed, 1300)]
+    );
+    assert_eq!(world.billed_commands(), 2);
+}
+
+#[test]
+fn a_server_without_subscriptions_is_asked_for_one_only_now_and_then() {
+    let world = World::new("");
+    let isolate = world.isolate();
+    let subscribes = || {
+        isolate.invoke(async |app, cx| app.redis.subscribe(&cx, &key("c")).await.is_some()).wait()
+    };
+    world.fail_next_trip(Fault::Reply(404, "{}"));
+    assert_eq!([subscribes(), subscribes()], [false, false]);
+    world.advance(60_000);
+    assert!(subscribes());
+}
+
+#[test]
+fn a_large_transfer_shares_no_trip_deadline_or_breaker_with_a_small_one() {
+    let world = World::new("");
+    let isolate = world.isolate();
+    let large = || Op::command("SET").arg(key("large")).arg("x".repeat(1 << 20));
+    world.on_redis(|body| {
+        if body.len() > 1000 { Fault::Delay { before: 1500, after: 0 } } else { Fault::None }
+    });
+    let (slow, quick) = (start(&isolate, large()), start(&isolate, add("1")));
+    assert_eq!((quick.wait(), world.now()), (Ok(json!(1)), START));
+    assert_eq!(slow.wait(), Ok(json!("OK")));
+
+    world.on_redis(|body| if body.len() > 1000 { Fault::Hang } else { Fault::None });
+    (0..4).for_each(|_| assert!(send(&isolate, large()).is_err()));
+    assert_eq!(send(&isolate, add("1")), Ok(json!(2)));
+}
+
+#[test]
+fn a_fresh_isolate_sends_a_digest_and_not_the_source() {
+    let world = World::new("");
+    world.on_redis(|body| if body.len() < 200 { Fault::None } else { Fault::Fail });
+    assert_eq!([(); 2].map(|()| send(&world.isolate(), add("1"))), [Ok(json!(1)), Ok(json!(2))]);
+}
+
+#[test]
+fn an_open_breaker_still_names_a_refused_token() {
+    let world = World::new("");
+    let isolate = world.isolate();
+    world.fail_redis(Fault::Reply(401, r#"{"error":"WRONGPASS no"}"#));
+    for _ in 0..10 {
+        assert_eq!(send(&isolate, add("1")), Err(RedisError::NotRun(Outage::TokenRefused)));
+    }
+    assert!(world.trips() < 10);
 }

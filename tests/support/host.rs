@@ -10,8 +10,8 @@ use weir_platform::http::{BodyError, Forward, HeaderMap, Incoming, Outgoing, Ups
 use weir_platform::sql::{Rows, SqlError, Statement};
 use weir_platform::time::Millis;
 
-use super::world::{CACHE_URL, Shared};
-use super::{Fault, Headers, Isolate, Sent, message, sqlite};
+use super::world::{CACHE_URL, STATE_URL, Shared};
+use super::{Answer, Fault, Headers, Isolate, Sent, message, sqlite};
 
 #[derive(Clone)]
 pub struct TestHost {
@@ -71,6 +71,19 @@ impl TestHost {
         })
     }
 
+    fn subscribe(&self, channel: &str, timeout: Millis) -> Task<Fetched> {
+        self.spend_subrequest();
+        let channel =
+            percent_encoding::percent_decode_str(channel).decode_utf8_lossy().into_owned();
+        let world = self.isolate.world.clone();
+        let fault = world.redis_fault.borrow_mut()("SUBSCRIBE");
+        if let Fault::Reply(status, body) = fault {
+            return Box::pin(ready(Ok(Box::new(Answer::new(status, body)) as Box<dyn Upstream>)));
+        }
+        let add = move || world.subscribers.add(&mut world.server(false), &channel);
+        self.within(timeout, self.step(fault, add))
+    }
+
     fn call_origin(&self, sent: Sent, timeout: Millis) -> Task<Fetched> {
         self.spend_subrequest();
         let world = self.isolate.world.clone();
@@ -122,6 +135,7 @@ impl Host for TestHost {
         let run = move || {
             let body =
                 world.server(is_cache).pipeline(&with_new_scripts(&world, redis, &call.body));
+            world.subscribers.deliver();
             RestReply { status: 200, sync_token: None, body }
         };
         self.within(call.timeout, self.step(fault, run))
@@ -141,6 +155,9 @@ impl Host for TestHost {
 
     fn fetch(&self, request: Outgoing) -> Task<Fetched> {
         let Outgoing { method, url, headers, body, timeout, .. } = request;
+        if let Some(channel) = url.strip_prefix(&format!("{STATE_URL}/subscribe/")) {
+            return self.subscribe(channel, timeout);
+        }
         let sent = Sent {
             headers: Headers::of(&headers),
             body: body.unwrap_or_default(),

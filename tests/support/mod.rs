@@ -11,6 +11,7 @@ mod isolate;
 mod message;
 mod redis;
 mod sqlite;
+mod subscription;
 mod world;
 
 pub use isolate::{Isolate, Pending};

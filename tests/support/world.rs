@@ -10,10 +10,12 @@ use weir_platform::time::Millis;
 
 use super::clock::Clock;
 use super::redis::Server;
+use super::subscription::Subscribers;
 use super::{Answer, Isolate, Sent, sqlite};
 
 pub const API_KEY: &str = "api-key-0123456789";
 pub const ADMIN_KEY: &str = "admin-key-0123456789";
+pub(super) const STATE_URL: &str = "https://state.redis.test";
 pub(super) const CACHE_URL: &str = "https://cache.redis.test";
 
 /// 2030-01-01T00:00:00Z.
@@ -57,6 +59,7 @@ pub struct Shared {
     /// The Cache API: each URL's value and when it expires. `None` stores nothing.
     pub edge: RefCell<Option<HashMap<String, (Vec<u8>, Millis)>>>,
     pub known_scripts: RefCell<HashSet<String>>,
+    pub subscribers: Subscribers,
     pub trips: Cell<u64>,
     pub queries: Cell<u64>,
     pub random: RefCell<fastrand::Rng>,
@@ -102,13 +105,14 @@ impl World {
             origin_calls: RefCell::default(),
             edge: Some(HashMap::new()).into(),
             known_scripts: RefCell::default(),
+            subscribers: Subscribers::default(),
             trips: Cell::default(),
             queries: Cell::default(),
             random: fastrand::Rng::with_seed(1).into(),
             log: RefCell::default(),
         };
         Self { shared: Rc::new(shared), config: config.into(), bindings: Vec::new() }
-            .bind("UPSTASH_REDIS_REST_URL", "https://state.redis.test")
+            .bind("UPSTASH_REDIS_REST_URL", STATE_URL)
             .bind("UPSTASH_REDIS_REST_TOKEN", "redis-token")
             .bind("WEIR_API_KEY", API_KEY)
             .bind("WEIR_ADMIN_KEY", ADMIN_KEY)
@@ -174,7 +178,7 @@ impl World {
         self.redis(&["EVAL", script, "0", &span.to_string()]);
     }
 
-    /// Decides each trip's fate from its body.
+    /// Decides each trip's fate from its body. That of a subscription is `SUBSCRIBE`.
     pub fn on_redis(&self, fault: impl FnMut(&str) -> Fault + 'static) {
         *self.shared.redis_fault.borrow_mut() = Box::new(fault);
     }
@@ -208,6 +212,11 @@ impl World {
     /// The first Redis, for the faults that only it can give: a stopped script, or a full database.
     pub fn server(&self) -> RefMut<'_, Server> {
         self.shared.server(false)
+    }
+
+    /// Breaks the connection of every subscription.
+    pub fn close_subscriptions(&self) {
+        self.shared.subscribers.close_all();
     }
 
     /// Answers every fetch. `None` is a server that cannot be reached.

@@ -9,9 +9,10 @@ mod error;
 mod lane;
 mod op;
 mod script;
+mod subscribe;
 mod trip;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -27,6 +28,7 @@ use self::lane::Lanes;
 pub use self::op::Op;
 use self::script::Programs;
 pub use self::script::Script;
+pub use self::subscribe::{Subscription, Woken};
 
 pub type Reply = Result<Value, RedisError>;
 
@@ -51,6 +53,7 @@ pub struct Redis {
     programs: Programs,
     /// Makes a replica catch up with this isolate's writes before it answers.
     sync_token: RefCell<Option<String>>,
+    no_subscriptions_until: Cell<Millis>,
 }
 
 impl Redis {
@@ -81,6 +84,7 @@ impl Redis {
             lanes: Lanes::default(),
             programs: Programs::new(settings.key_locking),
             sync_token: RefCell::default(),
+            no_subscriptions_until: Cell::new(0),
         }))
     }
 
