@@ -3,7 +3,6 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { compile, type JSONSchema } from "json-schema-to-typescript";
 
 interface Parameter {
-  $ref?: string;
   in: string;
   name: string;
   description?: string;
@@ -36,9 +35,7 @@ function jsonSchema(message?: Message): JSONSchema | undefined {
 }
 
 function querySchema({ parameters = [] }: Operation): JSONSchema {
-  const query = parameters
-    .map((parameter): Parameter => components.parameters[parameter.$ref?.split("/").pop() ?? ""] ?? parameter)
-    .filter((parameter) => parameter.in === "query");
+  const query = parameters.filter((parameter) => parameter.in === "query");
   const schemaOf = (parameter: Parameter & Message) => ({
     description: parameter.description,
     ...(parameter.schema ?? jsonSchema(parameter)),
