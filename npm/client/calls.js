@@ -43,7 +43,7 @@ function cachedValue(reply, _name, { type = "text" }) {
 /** @type {Call["refusals"]} */
 const missing = {
   // A cache that is not in the config is a 404 too, and that is an error.
-  404: (reply, name, input) => (/holds no value/.test(text(reply)) ? cachedValue(reply, name, input) : undefined),
+  404: (reply, name, input) => (json(reply).field === "key" ? cachedValue(reply, name, input) : undefined),
 };
 
 /** @type {Call["refusals"]} */

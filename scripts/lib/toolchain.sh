@@ -4,7 +4,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 export PATH="$root/.tools/cargo/bin:$root/.tools/conda/bin:$root/node_modules/.bin:$PATH"
-PATH+=":$root/.tools/php/bin:$root/.tools/valkey-server/bin:$root/.tools/openapi-python-client/bin"
+PATH+=":$root/.tools/php/bin:$root/.tools/valkey-server/bin"
 # Local runs stay local.
 export CLOUDFLARE_CF_FETCH_ENABLED=false WRANGLER_SEND_METRICS=false WRANGLER_HIDE_BANNER=true
 
@@ -70,7 +70,7 @@ need() {
     suffices "$tool" && continue
     case $tool in
       # These would disturb the pinned tools, so each has an environment to itself.
-      php | valkey-server | openapi-python-client) install_from_conda "$tool" "$tool" ;;
+      php | valkey-server) install_from_conda "$tool" "$tool" ;;
       *) together+=("$tool") ;;
     esac
   done
@@ -91,6 +91,17 @@ need_chromium() {
   say "Installing Chromium (once)"
   apt-get update -qq >&2
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium >/dev/null
+}
+
+# conda-forge lacks it, so it comes from PyPI, into a Python environment of its own.
+need_openapi_python_client() {
+  local folder="$root/.tools/openapi-python-client"
+  [ -x "$folder/bin/openapi-python-client" ] && return
+  say "Installing openapi-python-client into $folder (once)"
+  if ! { python3 -m venv "$folder" && "$folder/bin/pip" install --quiet openapi-python-client==0.29.1; } >&2; then
+    echo "Please install Python 3.11 or later, with its venv module, for the test of a generated client" >&2
+    exit 1
+  fi
 }
 
 need_node_modules() {

@@ -34,7 +34,13 @@ function originFor(env, ctx) {
     async fetch(request) {
       // The Wasm is still on the stack here, and the application may call it again through env.WEIR.
       await undefined;
-      return app.fetch(request, env, ctx);
+      try {
+        return await app.fetch(request, env, ctx);
+      } catch (error) {
+        // As a 500, it lets Weir serve a stale page or retry a push. The log keeps the stack.
+        console.error(error);
+        return new Response("Internal Server Error", { status: 500 });
+      }
     },
   };
 }
@@ -56,15 +62,9 @@ async function inProcess(method, target, headers, body) {
   if (current.config === undefined) {
     throw new WeirError("this Worker does not run Weir: its entry must export weir(config, app)", { status: 500 });
   }
-  const authorization = `Bearer ${current.env.WEIR_ADMIN_KEY.split(",")[0]}`;
-  const request = new Request(`http://localhost/_weir/v1${target}`, {
-    method,
-    headers: { ...headers, authorization },
-    body,
-  });
-  const response = await enter(wasm.on_fetch, [request], current.env, ambientContext);
-  const bytes = new Uint8Array(await response.arrayBuffer());
-  return { status: response.status, headers: Object.fromEntries(response.headers), body: bytes };
+  const reply = await enter(wasm.on_call, [method, target, headers, body], current.env, ambientContext);
+  if (reply.body instanceof ReadableStream) reply.body = new Uint8Array(await new Response(reply.body).arrayBuffer());
+  return reply;
 }
 
 /** The client that is `env.WEIR`. No network lies between it and Weir, so it has nothing to retry. */
@@ -104,7 +104,8 @@ function checkArguments(config, app) {
     throw new TypeError("weir's second argument must be an object with handlers, such as { fetch } or a Hono app");
   }
   // Thrown at start-up, this makes Cloudflare refuse the deploy. A Weir on its own is checked by its build step.
-  const problem = wasm.check_config(config, true);
+  // The variable WEIR_CONFIG replaces the file.
+  const problem = wasm.check_config(workers.env.WEIR_CONFIG || config, true);
   if (problem) throw new Error(`weir.toml: ${problem}`);
 }
 
