@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { existsSync, writeFileSync } from "node:fs";
+import { existsSync, globSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { suggestions } from "../../npm/cli/dev/suggestions.ts";
@@ -141,4 +141,50 @@ test("weir redis serves the address that the local secrets name, for as long as 
   const { code, stdout } = await run([...WEIR, "redis", "--persist", "--", process.execPath, "-e", script], { cwd });
   assert.match(stdout, /Your local secrets point to it.*\{"result":"kept"\}/s);
   assert.equal(code, 3);
+});
+
+const APP = `import { weir } from ${JSON.stringify(packaged("src/runtime/worker.js"))};
+import config from "./weir.toml";
+
+export default weir(config, {
+  async fetch(request, env) {
+    await env.DB.exec("CREATE TABLE IF NOT EXISTS visits (path)");
+    await env.DB.prepare("INSERT INTO visits VALUES (?)").bind(request.url).run();
+    const { visits } = await env.DB.prepare("SELECT count(*) AS visits FROM visits").first();
+    return new Response([env.GREETING, env.MINE, visits].join(" "));
+  },
+});`;
+
+test("dev runs a project's own entry, name and bindings, and discards only Weir's data", async (t) => {
+  const settings = {
+    name: "shop",
+    main: "app.js",
+    compatibility_date: "2026-12-01",
+    routes: [{ pattern: "shop.example.com/*", zone_name: "example.com" }],
+    vars: { GREETING: "hello" },
+    d1_databases: [{ binding: "DB", database_name: "orders" }],
+  };
+  const cwd = scratch({
+    "wrangler.jsonc": JSON.stringify(settings),
+    ".dev.vars": "MINE=secret",
+    "app.js": 'export default { fetch: () => new Response("plain") };',
+  });
+  await succeed([...WEIR, "init"], { cwd });
+  const unwrapped = await run([...WEIR, "dev", "--port", "0"], { cwd });
+  assert.match(unwrapped.stderr, /must end with: export default weir\(config, app\)/);
+
+  writeFileSync(join(cwd, "app.js"), APP);
+  const env = { ...process.env, WRANGLER_REGISTRY_PATH: scratch() };
+  for (const visits of [1, 2]) {
+    const dev = await startDev(t, [...WEIR, "dev"], { cwd, env });
+    const page = await fetch(`${dev.url}/posts/7`);
+    assert.equal(await page.text(), `hello secret ${visits}`);
+    assert.match(page.headers.get("ratelimit"), /r=99/);
+    assert.equal((await call(dev, "POST", "/cron")).ok, true);
+    await eventually(async () => assert.deepEqual((await call(dev, "GET", "/counters/views?key=7")).values, { 7: 1 }));
+    assert.ok(existsSync(join(env.WRANGLER_REGISTRY_PATH, "shop")));
+    assert.doesNotMatch(dev.printed.stderr, /cron run failed/);
+    await interrupt(dev);
+  }
+  assert.equal(globSync(`${cwd}/.wrangler/state/v3/d1/*/${"?".repeat(64)}.sqlite`).length, 1);
 });

@@ -82,3 +82,73 @@ test("doctor --redis names a wrong token, a wrong address and a database that ev
     assert.match(stdout + stderr, message);
   }
 });
+
+test("doctor --redis passes on a server without key locking, and does not guess an eviction policy", async (t) => {
+  const redis = await startRedis(t, { keyLocking: false });
+  redis.before = (commands) => {
+    for (const command of commands.filter(([name]) => name === "INFO")) command[1] = "cpu";
+  };
+  const { code, stdout } = await doctor(secretsOf(redis));
+  assert.equal(code, 0, stdout);
+  assert.match(stdout, /^unknown +redis:eviction /m);
+});
+
+// Each is put in front of every script, and undoes the care that the scripts take over one difference of gopher-lua.
+const FAULTS = {
+  "a failed match goes straight to tonumber": `
+    local match, to_number, failed = string.match, tonumber, nil
+    local string = setmetatable({ match = function(text, pattern, at)
+      failed = not match(text, pattern, at or 1) and { text, pattern, at or 1 } or nil
+      return match(text, pattern, at or 1)
+    end }, { __index = string })
+    local function tonumber(value, ...)
+      local last = failed
+      failed = nil
+      if last and (not value or value == "") then return to_number(match(unpack(last))) end
+      return to_number(value, ...)
+    end`,
+  "an infinite score is read as a number": `
+    local call = redis.call
+    local redis = setmetatable({ call = function(name, ...)
+      local reply = call(name, ...)
+      for i, score in ipairs(name == "ZMSCORE" and reply or {}) do reply[i] = score and tonumber(score) and score or false end
+      return reply
+    end }, { __index = redis })`,
+  "a long list is put on the stack whole": `
+    local concat, whole = table.concat, unpack
+    local table = setmetatable({ concat = function(list, ...) concat(list, " ") return concat(list, ...) end }, { __index = table })
+    local function unpack(list, ...) select("#", whole(list, 1, math.min(#list, 7000))) return whole(list, ...) end`,
+};
+
+const SYMPTOMS = [
+  /^fail +counters .*The Worker's log:.*value expected/ms,
+  /^fail +cache:values .*got \[\]/m,
+  /^fail +counters .*overflow/m,
+];
+
+async function doctorOn(t, lua, prelude = "") {
+  const redis = await startRedis(t, { lua });
+  redis.before = (commands) => {
+    for (const command of commands.filter(([name]) => /^EVAL(_RO)?$/i.test(name))) {
+      command[1] = String(command[1]).replace(/^(#!.*\n)?/, (flags) => `${flags}${prelude}\n`);
+    }
+  };
+  const result = await doctor(secretsOf(redis));
+  assert.equal(await redis.call("DBSIZE"), 0);
+  return result;
+}
+
+test("doctor --redis passes on gopher-lua, and on C Lua even with the three faults", async (t) => {
+  for (const [lua, prelude] of [["gopher"], ["c", Object.values(FAULTS).join("")]]) {
+    const { code, stdout } = await doctorOn(t, lua, prelude);
+    assert.equal(code, 0, stdout);
+  }
+});
+
+for (const [index, [fault, prelude]] of Object.entries(FAULTS).entries()) {
+  test(`doctor --redis fails on gopher-lua when ${fault}`, async (t) => {
+    const { code, stdout } = await doctorOn(t, "gopher", prelude);
+    assert.equal(code, 1);
+    assert.match(stdout, SYMPTOMS[index]);
+  });
+}

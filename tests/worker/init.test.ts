@@ -207,6 +207,15 @@ for (const [preset, requests] of Object.entries(PRESETS)) {
   });
 }
 
+test("check reports every error at once, and lets an application have a snapshot of its own path", async () => {
+  const files = { "weir.toml": '[snapshots.report]\nurl = "/report"\n[[routes]]\npath = "/"\ncache = "nowhere"' };
+  const alone = await run([...WEIR, "check"], { cwd: scratch(files) });
+  assert.equal(alone.code, 1);
+  assert.match(alone.stderr, /weir\.toml has 2 errors:\n +line 2: snapshots\.report.*\n +line 5: .*nowhere/);
+  const cwd = scratch({ ...files, "wrangler.toml": 'main = "a.js"', "a.js": "export default weir(config, app);" });
+  assert.match((await run([...WEIR, "check"], { cwd })).stderr, /^error: weir\.toml: line 5: .*nowhere/);
+});
+
 test("--version prints the package's version", async () => {
   assert.equal(await succeed([...WEIR, "--version"]), `${JSON.parse(read(packaged(), "package.json")).version}\n`);
 });

@@ -22,7 +22,9 @@ export async function proveRedis(secrets: Secrets): Promise<boolean> {
   const origin = await listen(serveOrigin());
   const bindings = Object.assign({}, LOCAL_SECRETS, ...relays.map((relay) => relay.bindings));
   const modules = await bundleWeir(trialConfig(origin.url, prefix));
-  const workerd = await Workerd.start({ workers: [{ name: "weir", modules, bindings }], onLog: () => {} });
+  const log: string[] = [];
+  const onLog = ({ message }: { message: string }) => log.push(message);
+  const workerd = await Workerd.start({ workers: [{ name: "weir", modules, bindings }], onLog });
   await workerd.migrate();
 
   const interrupted = deferStopSignals();
@@ -37,7 +39,9 @@ export async function proveRedis(secrets: Secrets): Promise<boolean> {
   if (findings.length > 1) findings.push(cleanUp.finding);
   printFindings(findings);
   if (commands !== undefined) console.log(`That took about ${commands + cleanUp.commands} Redis commands.`);
-  return findings.every(({ level }) => level !== "fail");
+  const ok = findings.every(({ level }) => level !== "fail");
+  if (!ok && log.length > 0) console.log(`\nThe Worker's log:\n${log.join("\n")}`);
+  return ok;
 }
 
 async function examine(api: Api): Promise<Finding[]> {
@@ -62,11 +66,11 @@ async function examine(api: Api): Promise<Finding[]> {
   return findings;
 }
 
-/** By the Worker's own tally, which includes the commands that scripts run. */
+/** By the Worker's own tally, which includes the commands that scripts run. It stays 0 if counters do not work. */
 async function commandsUsed(api: Api): Promise<number | undefined> {
   const metrics = await api.call("GET", "/metrics").catch(() => "");
   const [, total] = /^weir_redis_commands_total (\d+)/m.exec(metrics) ?? [];
-  return total ? Number(total) : undefined;
+  return Number(total) || undefined;
 }
 
 async function deleteKeys(relays: Relay[], prefix: string): Promise<{ finding: Finding; commands: number }> {
