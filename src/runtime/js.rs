@@ -25,6 +25,16 @@ extern "C" {
     #[wasm_bindgen(method, catch)]
     fn delete(this: &JsHeaders, name: &JsValue) -> Result<(), JsValue>;
 
+    #[wasm_bindgen(method)]
+    fn keys(this: &JsHeaders) -> JsValue;
+
+    #[wasm_bindgen(js_name = Array)]
+    type Texts;
+    #[wasm_bindgen(static_method_of = Texts, js_class = Array)]
+    fn from(items: &JsValue) -> Texts;
+    #[wasm_bindgen(method)]
+    fn join(this: &Texts) -> String;
+
     /// A request or a response.
     #[derive(Clone)]
     pub type Message;
@@ -125,6 +135,10 @@ impl JsHeaders {
         )
     }
 
+    pub fn names(&self) -> String {
+        Texts::from(&self.keys()).join()
+    }
+
     pub fn add(&self, name: &str, value: &str) {
         // The runtime refuses only what HTTP could not carry.
         let _ = with_constant(name, |name| self.append(name, value));
@@ -137,7 +151,7 @@ impl JsHeaders {
     }
 }
 
-/// HeaderMap for a request or response to be made with. They cross at once, as JSON, and as an
+/// Headers for a request or response to be made with. They cross at once, as JSON, and as an
 /// object where that can hold them: the runtime reads one three times as fast as a list of pairs.
 pub fn headers_init(headers: &HeaderMap) -> Result<JsValue, JsValue> {
     if headers.len() == headers.keys_len() {

@@ -42,6 +42,10 @@ impl Incoming for Client {
         self.js_headers().all()
     }
 
+    fn header_names(&self) -> String {
+        self.js_headers().names()
+    }
+
     fn read(&self, max_bytes: usize) -> Task<Result<Vec<u8>, BodyError>> {
         let length = self.header("content-length").and_then(|text| text.parse::<u64>().ok());
         let request = self.request.clone();

@@ -15,6 +15,11 @@ pub trait Incoming {
 
     fn headers(&self) -> HeaderMap;
 
+    /// In lower case, joined by commas. Much cheaper than [`Self::headers`].
+    fn header_names(&self) -> String {
+        self.headers().keys().map(|name| name.as_str()).collect::<Vec<_>>().join(",")
+    }
+
     /// Takes the body, which can then not be forwarded.
     fn read(&self, max_bytes: usize) -> Task<Result<Vec<u8>, BodyError>>;
 
