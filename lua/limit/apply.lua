@@ -1,7 +1,7 @@
--- Checks, peeks at, refunds, resets or holds units of limits.
+-- Checks, peeks at, refunds, resets or prepays units of limits.
 --
 -- Reply:  {"plans_lost", {}}, having done nothing; or {"ok" | "plans_due" | "plans_from_caller", standings}
---         A standing is {limit, remaining, reset_ms, retry_after_ms (for "hold": units granted)}.
+--         A standing is {limit, remaining, reset_ms, retry_after_ms (for "prepay": units granted)}.
 --         retry_after_ms is 0 if the amount fits, and -1 if it never can.
 -- Repeat: only "peek" is safe.
 -- Cost:   the call, one MGET, and one SET per subject that changed.
@@ -18,7 +18,7 @@ local function take_subject()
   }
 end
 
-local function take_hold()
+local function take_grant()
   return { id = take.text(), spent = take.number(), keep = take.number(), span_ms = take.number() }
 end
 
@@ -27,7 +27,7 @@ local requests = take.list(function()
     caller = take.text(),
     action = take.text(),
     subjects = take.list(take_subject),
-    hold = take.optional(take_hold),
+    grant = take.optional(take_grant),
   }
 end)
 
@@ -35,9 +35,9 @@ end)
 local EXPIRY_SLACK_MS = 60000
 local MAX_WAIT_MS = 3660 * 86400000
 local BLOCKED_EXPIRY_MS = 31 * 86400000
--- A hold takes at most one part in this many of what is free. Held units stay in the window a
--- little too long, and all holds together must not crowd out traffic that is under the limit.
-local HOLD_SHARE = 256
+-- A grant takes at most one part in this many of what is free. Prepaid units stay in the window a
+-- little too long, and all grants together must not crowd out traffic that is under the limit.
+local GRANT_SHARE = 256
 
 local stored = batch.strings()
 local states, changed = {}, {}
@@ -118,12 +118,12 @@ function actions.reset(subjects)
   give_back(subjects[1], subjects[1].state.used)
 end
 
--- Charges what a hold has spent, frees what it does not keep, and tops it up to `amount`.
--- The result is the hold's new size, or 0 if the isolate must stop spending it.
-function actions.hold(subjects, request)
-  local subject, id, spent, keep = subjects[1], request.hold.id, request.hold.spent, request.hold.keep
+-- Charges what a grant has spent, frees what it does not keep, and tops it up to `amount`.
+-- The result is the grant's new size, or 0 if the isolate must stop spending it.
+function actions.prepay(subjects, request)
+  local subject, id, spent, keep = subjects[1], request.grant.id, request.grant.spent, request.grant.keep
   local state, rule = subject.state, subject.rule
-  local before = usage.remove_hold(state, id)
+  local before = usage.remove_grant(state, id)
   if before then
     usage.charge(state, spent)
     changed[subject.key] = subject
@@ -132,9 +132,9 @@ function actions.hold(subjects, request)
     keep = 0
   end
   local free = usage.free(state, rule)
-  local units = math.max(keep, math.min(subject.amount, math.floor(free / HOLD_SHARE)))
-  if units > 0 and #state.holds < usage.max_holds then
-    usage.add_hold(state, id, request.hold.span_ms, units)
+  local units = math.max(keep, math.min(subject.amount, math.floor(free / GRANT_SHARE)))
+  if units > 0 and #state.grants < usage.max_grants then
+    usage.add_grant(state, id, request.grant.span_ms, units)
     changed[subject.key] = subject
     subject.result = free >= units and units or 0
   else

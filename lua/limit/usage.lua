@@ -1,10 +1,10 @@
 -- What one subject has used of one limit, stored as one string of at most 1 KB:
 --
---   <algorithm's letter>|<clock>|<used>|<algorithm's text>|<holds>
+--   <algorithm's letter>|<clock>|<used>|<algorithm's text>|<grants>
 --
--- A hold, "<id>:<ms left>:<units>,", is units that an isolate may spend from memory. They count
--- as taken at once, and are charged when the hold ends, the last moment they could be spent.
-local usage = { max_holds = 16 }
+-- A grant, "<id>:<ms left>:<units>,", is units that an isolate may spend from memory. They count
+-- as taken at once, and are charged when the grant ends, the last moment they could be spent.
+local usage = { max_grants = 16 }
 
 do
   local MAX_BYTES = 1000
@@ -29,8 +29,8 @@ do
 
   -- A missing or unreadable value is a subject that has used nothing.
   function usage.decode(text, rule)
-    local letter, clock, used, own, holds = string.match(text or "", "^(%a)|(%x+)|(%x+)|(.-)|(.*)$")
-    local state = { algorithm = rule.algorithm, clock = batch.now, used = 0, holds = {}, held = 0 }
+    local letter, clock, used, own, grants = string.match(text or "", "^(%a)|(%x+)|(%x+)|(.-)|(.*)$")
+    local state = { algorithm = rule.algorithm, clock = batch.now, used = 0, grants = {}, prepaid = 0 }
     if not letter or #clock > 12 or #used > 13 then
       rule.algorithm.decode(state, "")
       return state
@@ -44,33 +44,33 @@ do
       rule.algorithm.decode(state, "")
       usage.charge(state, tonumber(used, 16))
     end
-    for id, left, units in string.gmatch(holds, "(%x+):(%x+):(%x+),") do
-      usage.add_hold(state, id, tonumber(left, 16), tonumber(units, 16))
+    for id, left, units in string.gmatch(grants, "(%x+):(%x+):(%x+),") do
+      usage.add_grant(state, id, tonumber(left, 16) or 0, tonumber(units, 16) or 0)
     end
     return state
   end
 
   function usage.encode(state, rule)
-    local holds = "|"
-    for _, hold in ipairs(state.holds) do
-      holds = holds .. string.format("%s:%x:%x,", hold.id, hold.ends_at - state.clock, hold.units)
+    local grants = "|"
+    for _, grant in ipairs(state.grants) do
+      grants = grants .. string.format("%s:%x:%x,", grant.id, grant.ends_at - state.clock, grant.units)
     end
     local head = string.format("%s|%x|%x|", state.algorithm.letter, state.clock, state.used)
-    return head .. state.algorithm.encode(state, rule, MAX_BYTES - #head - #holds) .. holds
+    return head .. state.algorithm.encode(state, rule, MAX_BYTES - #head - #grants) .. grants
   end
 
-  -- All holds last equally long, so appending keeps them in the order in which they end.
-  function usage.add_hold(state, id, span_ms, units)
-    state.holds[#state.holds + 1] = { id = id, ends_at = state.clock + span_ms, units = units }
-    state.held = state.held + units
+  -- All grants last equally long, so appending keeps them in the order in which they end.
+  function usage.add_grant(state, id, span_ms, units)
+    state.grants[#state.grants + 1] = { id = id, ends_at = state.clock + span_ms, units = units }
+    state.prepaid = state.prepaid + units
   end
 
-  -- Returns the hold's units, or nil if it has ended.
-  function usage.remove_hold(state, id)
-    for i, hold in ipairs(state.holds) do
-      if hold.id == id then
-        state.held = state.held - table.remove(state.holds, i).units
-        return hold.units
+  -- Returns the grant's units, or nil if it has ended.
+  function usage.remove_grant(state, id)
+    for i, grant in ipairs(state.grants) do
+      if grant.id == id then
+        state.prepaid = state.prepaid - table.remove(state.grants, i).units
+        return grant.units
       end
     end
   end
@@ -83,28 +83,32 @@ do
   end
 
   function usage.advance(state, rule, to)
-    while state.holds[1] and state.holds[1].ends_at <= to do
-      step(state, rule, state.holds[1].ends_at)
-      usage.charge(state, usage.remove_hold(state, state.holds[1].id))
+    while state.grants[1] and state.grants[1].ends_at <= to do
+      step(state, rule, state.grants[1].ends_at)
+      usage.charge(state, usage.remove_grant(state, state.grants[1].id))
     end
     step(state, rule, to)
   end
 
   -- Negative after the limit was lowered.
   function usage.free(state, rule)
-    return rule.capacity - state.used - state.held
+    return rule.capacity - state.used - state.prepaid
   end
 
-  -- Milliseconds from the state's clock until `units` are free, if holds are spent in full.
+  -- Milliseconds from the state's clock until `units` are free, if grants are spent in full.
   function usage.wait(state, rule, units)
     local missing = units - usage.free(state, rule)
     if missing <= 0 then
       return 0
-    elseif state.held == 0 then
+    elseif missing <= state.used then
       return state.algorithm.wait(state, rule, missing)
     end
-    local later = usage.decode(usage.encode(state, rule), rule)
-    usage.advance(later, rule, state.holds[#state.holds].ends_at)
+    local later = {}
+    for name, value in pairs(state) do
+      later[name] = value
+    end
+    later.grants = { unpack(state.grants) }
+    usage.advance(later, rule, state.grants[#state.grants].ends_at)
     return later.clock - state.clock + usage.wait(later, rule, units)
   end
 end

@@ -2,11 +2,11 @@
 
 mod algorithms;
 mod gateway;
-mod holds;
 mod model;
 mod operations;
 mod outages;
 mod plans;
+mod prepaid;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -1,16 +1,16 @@
 //! Rate limits.
 //!
 //! Redis decides, through `store`. An isolate answers from `memory` only what Redis has already
-//! settled: a recent refusal, or units of a hot key that it holds (`hold`). When Redis cannot
+//! settled: a recent refusal, or units of a hot key that it has prepaid (`prepaid`). When Redis cannot
 //! answer, `outage` does.
 
 pub mod config;
-mod hold;
-mod local;
 mod memory;
 mod outage;
 mod plan;
+mod prepaid;
 mod store;
+mod usage;
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -22,10 +22,10 @@ use weir_platform::time::Millis;
 use weir_redis::{Redis, RedisError};
 
 use self::config::{LimitRule, Plan};
-pub use self::local::window;
 use self::memory::Memory;
 pub use self::plan::{AssignError, Assignment};
 use self::store::{Action, Standing};
+pub use self::usage::window;
 
 pub struct Limits {
     redis: &'static Redis,
@@ -189,7 +189,7 @@ impl Limits {
         self.act_in_redis(cx, &Action::Reset, check).await
     }
 
-    /// Acts on Redis's own figure, after handing back, in the same trip, what this isolate holds.
+    /// Acts on Redis's own figure, after handing back, in the same trip, what this isolate has prepaid.
     async fn act_in_redis(
         &'static self,
         cx: &Context,
@@ -197,7 +197,8 @@ impl Limits {
         check: &Check,
     ) -> Result<Decision, RedisError> {
         let apply = self.apply_one(cx, action, check);
-        let ((), standing) = futures_util::future::join(self.release_hold(cx, check), apply).await;
+        let ((), standing) =
+            futures_util::future::join(self.return_prepaid(cx, check), apply).await;
         self.forget_answer(check);
         Ok(Decision::from_standing((check, standing?)))
     }

@@ -5,8 +5,8 @@ use std::num::NonZeroUsize;
 
 use lru::LruCache;
 
-use crate::hold::Demand;
-use crate::{Check, Decision, Limits, Reason, local, plan};
+use crate::prepaid::Demand;
+use crate::{Check, Decision, Limits, Reason, plan, usage};
 use weir_platform::Context;
 use weir_platform::time::{Millis, SECOND};
 
@@ -22,7 +22,7 @@ const MAX_ANSWERS: usize = 8;
 pub struct Memory {
     // The keys are keyed hashes, so callers cannot aim at the map's hash function.
     pub(crate) subjects: RefCell<LruCache<String, Subject>>,
-    pub(crate) in_outage: RefCell<LruCache<String, local::Usage>>,
+    pub(crate) in_outage: RefCell<LruCache<String, usage::Usage>>,
     pub(crate) pauses: plan::Pauses,
 }
 
@@ -105,7 +105,7 @@ impl Subject {
 }
 
 impl Limits {
-    /// Answers without Redis, if a refusal still stands or every cost can be paid from a hold.
+    /// Answers without Redis, if a refusal still stands or every cost can be paid from a grant.
     pub(crate) fn decide_from_memory(
         &'static self,
         cx: &Context,
@@ -142,7 +142,7 @@ impl Limits {
             match subject.trusted_answer(check, now) {
                 Some(decision) if is_refused || decision.reason.is_some() => decision,
                 _ if is_refused => unknown,
-                _ => self.pay_from_hold(cx, check, &mut subject.demand, now).unwrap_or(unknown),
+                _ => self.spend_prepaid(cx, check, &mut subject.demand, now).unwrap_or(unknown),
             }
         };
         Some(checks.iter().map(answer).collect())
@@ -163,7 +163,9 @@ impl Limits {
             let (plan, cost, trusted_until) =
                 (check.plan_name(), check.cost, asked_at + TRUST_REFUSAL_FOR);
             let answer = Answer { decision, plan, cost, at: asked_at, trusted_until };
-            subject.answers.retain(|held| held.is_compatible_with(&answer) && !held.covers(check));
+            subject
+                .answers
+                .retain(|known| known.is_compatible_with(&answer) && !known.covers(check));
             subject.answers.drain(..subject.answers.len().saturating_sub(MAX_ANSWERS - 1));
             subject.answers.reserve_exact(1);
             subject.answers.push(answer);

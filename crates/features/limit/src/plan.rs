@@ -63,7 +63,7 @@ impl Limits {
         };
         let rows = store::write_assignment(cx, &check.id, &text, text == NONE).await?;
         let ((), copied) =
-            join(self.release_hold(cx, check), self.copy_assignments(cx, &rows, None)).await;
+            join(self.return_prepaid(cx, check), self.copy_assignments(cx, &rows, None)).await;
         self.forget_answer(check);
         Ok(copied.map(drop)?)
     }

@@ -39,8 +39,8 @@ pub(crate) enum Action {
     Peek,
     Refund,
     Reset,
-    /// Tops a hold up to the check's cost.
-    Hold(HoldChange),
+    /// Tops a grant up to the check's cost.
+    Prepay(GrantChange),
 }
 
 args! {
@@ -48,7 +48,7 @@ args! {
         caller: u64,
         action: &'a str,
         subjects: Vec<Subject<'a>>,
-        hold: Option<&'a HoldChange>,
+        grant: Option<&'a GrantChange>,
     }
 
     struct Subject<'a> {
@@ -75,7 +75,7 @@ args! {
         limit: u64,
     }
 
-    pub(crate) struct HoldChange {
+    pub(crate) struct GrantChange {
         pub id: u32,
         pub spent: u64,
         pub keep: u64,
@@ -133,7 +133,7 @@ pub(crate) struct Standing {
 }
 
 impl Standing {
-    /// The wait until the cost fits, `None` if it never can. For a hold, its new size.
+    /// The wait until the cost fits, `None` if it never can. For a grant, its new size.
     pub fn result(self) -> Option<u64> {
         self.result.try_into().ok()
     }
@@ -177,15 +177,15 @@ impl Limits {
             plan: check.plan_name(),
             assignment_in_d1: assignments.get(index),
         });
-        let (name, hold) = match action {
+        let (name, grant) = match action {
             Action::Check => ("check", None),
             Action::Peek => ("peek", None),
             Action::Refund => ("refund", None),
             Action::Reset => ("reset", None),
-            Action::Hold(change) => ("hold", Some(change)),
+            Action::Prepay(change) => ("prepay", Some(change)),
         };
         let request =
-            ApplyRequest { caller: cx.id(), action: name, subjects: subjects.collect(), hold };
+            ApplyRequest { caller: cx.id(), action: name, subjects: subjects.collect(), grant };
         let op = Op::script(&APPLY, request);
         self.redis.run(cx, if matches!(action, Action::Peek) { op.repeatable() } else { op }).await
     }

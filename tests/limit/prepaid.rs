@@ -62,10 +62,10 @@ fn nothing_is_over_admitted_though_isolates_die_and_replies_are_lost() {
         let (limit, per) = (200_000, 2 * SECOND);
         let (world, _) = start(&rule(algorithm, limit, "2s"));
         let mut faults = fastrand::Rng::with_seed(3);
-        let holds = std::rc::Rc::new(std::cell::Cell::new(0));
-        let counted = holds.clone();
+        let grants = std::rc::Rc::new(std::cell::Cell::new(0));
+        let counted = grants.clone();
         world.on_redis(move |body| {
-            if !body.contains(r#","hold","#) {
+            if !body.contains(r#","prepay","#) {
                 return Fault::None;
             }
             counted.update(|count| count + 1);
@@ -91,7 +91,7 @@ fn nothing_is_over_admitted_though_isolates_die_and_replies_are_lost() {
         admitted(&outcomes).for_each(|(at, cost)| by_ms[(at - START) as usize] += cost);
         let total: u64 = by_ms.iter().sum();
         assert!(total > 2 * limit, "{algorithm} admitted only {total}");
-        assert!(holds.get() > 100, "{algorithm} held too little to tell");
+        assert!(grants.get() > 100, "{algorithm} prepaid too little to tell");
         for from in 0..by_ms.len() {
             let mut used = 0;
             for (elapsed, units) in (0..).zip(&by_ms[from..]) {
@@ -115,7 +115,7 @@ fn remaining_is_never_overstated_and_the_last_unit_is_used() {
     let mut left = 40_000;
     for (step, isolate) in isolates.iter().cycle().take(2500).enumerate() {
         world.advance(u64::from(step % 4 == 0));
-        // Once all three hold units, one call takes most of what is left.
+        // Once all three have prepaid units, one call takes most of what is left.
         let cost = if step == 1500 { 37_700 } else { 1 };
         let reply = crate::spend(isolate, cost).json();
         left -= cost * u64::from(reply["allowed"] == true);
@@ -144,12 +144,12 @@ fn traffic_at_ninety_percent_over_eight_isolates_is_not_refused() {
         let outcomes =
             drive(&world, &mut world.isolates(8), (4500, 2), |_| costs.next().unwrap(), |_, _| ());
         assert_eq!(admitted(&outcomes).count(), outcomes.len(), "{algorithm}");
-        assert!(world.trips() < 9000, "{algorithm} held nothing");
+        assert!(world.trips() < 9000, "{algorithm} prepaid nothing");
     }
 }
 
 #[test]
-fn a_peek_at_the_holding_isolate_is_exact() {
+fn a_peek_at_the_isolate_with_prepaid_units_is_exact() {
     let (world, isolate) = start(&rule("fixed-window", 100_000, "1d"));
     (0..200).for_each(|_| assert!(is_allowed(&isolate)));
     world.advance(5);
