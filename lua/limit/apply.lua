@@ -1,167 +1,129 @@
--- Checks, peeks at, refunds, resets or prepays units of limits.
+-- Runs one of `actions.lua` on the subjects of each request.
 --
--- Reply:  {"plans_lost", {}}, having done nothing; or {"ok" | "plans_due" | "plans_from_caller", standings}
---         A standing is {limit, remaining, reset_ms, retry_after_ms (for "prepay": units granted)}.
---         retry_after_ms is 0 if the amount fits, and -1 if it never can.
--- Repeat: only "peek" is safe.
+-- Reply:  {copy, is_banned, standings, the ban list if it was asked for and has changed}
+--         `copy` says what Redis knows of plans and bans: "ok", "due" to be copied again, "lost"
+--         (nothing was done), or "from_caller" (lost, but the request brought the plans).
+--         A standing is {limit, remaining, reset_ms, result, is_locked_out, is_found}.
+--         A banned address gets no standings and is not charged, but it may be peeked at or reset.
+-- Repeat: only "peek" and "settle" are safe.
 -- Cost:   the call, one MGET, and one SET per subject that changed.
 local function take_subject()
   return {
     key = take.key(),
-    assignment_key = take.key(),
-    -- Present while Redis has a copy of every assignment.
-    loaded_key = take.key(),
+    assignment_keys = take.list(take.key),
     rule = rules.take(),
     amount = take.number(),
+    reserve_for_ms = take.optional(take.number),
     plan = take.text(),
     assignment_in_d1 = take.optional(take.text),
   }
 end
 
-local function take_grant()
-  return { id = take.text(), spent = take.number(), keep = take.number(), span_ms = take.number() }
+local function take_ban_query()
+  return { key = take.key(), address = take.text(), known_version = take.optional(take.text) }
 end
 
-local requests = take.list(function()
-  return {
+local function take_request()
+  local request = {
     caller = take.text(),
-    action = take.text(),
+    -- Present while Redis has a copy of every assignment and ban.
+    mark_key = take.key(),
+    bans = take.optional(take_ban_query),
     subjects = take.list(take_subject),
-    grant = take.optional(take_grant),
+    action = take.text(),
   }
-end)
+  if request.action == "check" then
+    request.reservation = take.optional(take.text)
+  elseif request.action == "settle" then
+    request.reservation = take.text()
+    request.real_costs = take.list(take.number)
+  elseif request.action == "prepay" then
+    request.grant = { id = take.text(), spent = take.number(), keep = take.number(), span_ms = take.number() }
+  end
+  return request
+end
+
+local requests = take.list(take_request)
 
 -- Outlasts any disagreement between isolates' clocks.
 local EXPIRY_SLACK_MS = 60000
-local MAX_WAIT_MS = 3660 * 86400000
 local BLOCKED_EXPIRY_MS = 31 * 86400000
--- A grant takes at most one part in this many of what is free. Prepaid units stay in the window a
--- little too long, and all grants together must not crowd out traffic that is under the limit.
-local GRANT_SHARE = 256
 
 local stored = batch.strings()
-local states, changed = {}, {}
+-- The latest subject of each key. All the subjects of one key share a state.
+local opened = {}
 
--- Gives each subject its limit and its state. Returns the reply's first word.
-local function open_subjects(subjects)
-  local status = "ok"
-  for _, subject in ipairs(subjects) do
-    local key, rule = subject.key, subject.rule
-    local assigned, refresh_at = stored[subject.assignment_key], stored[subject.loaded_key]
-    local assignment = assigned and string.match(assigned, "^%d+ (.+)$")
-      or refresh_at and "none"
-      or subject.assignment_in_d1
-    if not assignment then
-      return "plans_lost"
-    elseif not (assigned or refresh_at) then
-      status = "plans_from_caller"
-    elseif status == "ok" and (tonumber(refresh_at or 0) or 0) <= batch.now then
-      status = "plans_due"
-    end
-    rules.resolve(rule, subject.plan, assignment)
-    states[key] = states[key] or usage.decode(stored[key], rule)
-    -- A blocked subject has no rate at which to refill.
-    if rule.limit > 0 then
-      usage.advance(states[key], rule, batch.now)
-    end
-    subject.state = states[key]
+local function copy_status(request)
+  local refresh_at = stored[request.mark_key]
+  if not refresh_at then
+    return request.subjects[1].assignment_in_d1 and "from_caller" or "lost"
   end
-  return status
+  return (tonumber(refresh_at) or 0) > batch.now and "ok" or "due"
 end
 
--- Milliseconds from the caller's time, which can be behind the state's.
-local function wait(subject, units)
-  if units > subject.rule.capacity then
-    return -1
-  end
-  local wait_ms = usage.wait(subject.state, subject.rule, units)
-  return wait_ms > 0 and math.min(wait_ms + subject.state.clock - batch.now, MAX_WAIT_MS) or 0
-end
-
-local actions = {}
-
-function actions.peek(subjects)
-  local all_fit = true
-  for _, subject in ipairs(subjects) do
-    subject.result = wait(subject, subject.amount)
-    all_fit = all_fit and (subject.result == 0 or subject.rule.is_shadow)
-  end
-  return all_fit
-end
-
-function actions.check(subjects, request)
-  if not actions.peek(subjects) then
-    batch.refused[request.caller] = true
-  else
-    for _, subject in ipairs(subjects) do
-      if subject.result == 0 then
-        usage.charge(subject.state, subject.amount)
-        changed[subject.key] = subject
-      end
+local function assignment_of(subject, copy)
+  local assignment = copy == "from_caller" and subject.assignment_in_d1 or "none"
+  for _, key in ipairs(subject.assignment_keys) do
+    assignment = stored[key] and string.match(stored[key], "^%d+ (.+)$") or assignment
+    if assignment ~= "none" then
+      break
     end
   end
+  return assignment
 end
 
-local function give_back(subject, units)
-  if subject.state.used > 0 then
-    usage.refund(subject.state, units)
-    changed[subject.key] = subject
+-- Gives the subject its limit and its state.
+local function open(subject, copy)
+  local key, rule = subject.key, subject.rule
+  rules.resolve(rule, subject.plan, assignment_of(subject, copy))
+  local state = opened[key] and opened[key].state or usage.decode(stored[key], rule)
+  -- A blocked subject has no rate at which to refill.
+  if rule.limit > 0 then
+    usage.advance(state, rule, batch.now)
   end
-  subject.result = wait(subject, 1)
+  subject.state, opened[key] = state, subject
+  subject.is_found = state.used + state.prepaid > 0 or state.clock < lockout.remembered_until(state)
 end
 
-function actions.refund(subjects)
-  give_back(subjects[1], subjects[1].amount)
-end
-
-function actions.reset(subjects)
-  give_back(subjects[1], subjects[1].state.used)
-end
-
--- Charges what a grant has spent, frees what it does not keep, and tops it up to `amount`.
--- The result is the grant's new size, or 0 if the isolate must stop spending it.
-function actions.prepay(subjects, request)
-  local subject, id, spent, keep = subjects[1], request.grant.id, request.grant.spent, request.grant.keep
-  local state, rule = subject.state, subject.rule
-  local before = usage.remove_grant(state, id)
-  if before then
-    usage.charge(state, spent)
-    changed[subject.key] = subject
-  else
-    -- It has been charged in full, and nothing of it is left to keep.
-    keep = 0
-  end
-  local free = usage.free(state, rule)
-  local units = math.max(keep, math.min(subject.amount, math.floor(free / GRANT_SHARE)))
-  if units > 0 and #state.grants < usage.max_grants then
-    usage.add_grant(state, id, request.grant.span_ms, units)
-    changed[subject.key] = subject
-    subject.result = free >= units and units or 0
-  else
-    subject.result = 0
-  end
+local function standing(subject)
+  local is_locked_out = lockout.is_on(subject.state, subject.rule)
+  local remaining = is_locked_out and 0 or math.max(0, usage.free(subject.state, subject.rule))
+  local reset_ms = math.max(0, wait(subject, remaining + 1))
+  return { subject.rule.limit, remaining, reset_ms, subject.result, is_locked_out, subject.is_found }
 end
 
 local function handle(request)
-  local status, standings = open_subjects(request.subjects), {}
-  if status ~= "plans_lost" then
+  local copy, standings, is_banned, ban_list = copy_status(request), {}, false, false
+  if request.bans and (copy == "ok" or copy == "due") then
+    local list, known_version = stored[request.bans.key] or "0 ", request.bans.known_version
+    is_banned = bans.include(list, request.bans.address)
+    ban_list = known_version ~= nil and bans.unless_known(list, known_version)
+  end
+  if is_banned and (request.action == "check" or request.action == "charge") then
+    batch.refused[request.caller] = true
+  elseif copy ~= "lost" then
+    for _, subject in ipairs(request.subjects) do
+      open(subject, copy)
+    end
     actions[request.action](request.subjects, request)
     for i, subject in ipairs(request.subjects) do
-      local rule = subject.rule
-      local remaining = math.max(0, usage.free(subject.state, rule))
-      local reset_ms = math.max(0, wait(subject, remaining + 1))
-      standings[i] = { rule.limit, remaining, reset_ms, subject.result }
+      standings[i] = standing(subject)
     end
   end
-  return { status, standings }
+  return { copy, is_banned, standings, ban_list }
 end
 
 local function save()
-  for key, subject in pairs(changed) do
-    -- Encoding comes first, because it can date units later.
-    local text = usage.encode(subject.state, subject.rule)
-    local life_ms = subject.rule.limit > 0 and wait(subject, subject.rule.capacity) or BLOCKED_EXPIRY_MS
-    batch.call("SET", key, text, "PX", batch.integer(life_ms + EXPIRY_SLACK_MS))
+  for key, subject in pairs(opened) do
+    local state, rule = subject.state, subject.rule
+    if state.is_changed then
+      -- Encoding comes first, because it can date units later.
+      local text = usage.encode(state, rule)
+      local whole_in_ms = rule.limit > 0 and wait(subject, rule.capacity) or BLOCKED_EXPIRY_MS
+      local needed_until = math.max(lockout.remembered_until(state), reservations.last_until(state))
+      local life_ms = math.max(whole_in_ms, needed_until - batch.now)
+      batch.call("SET", key, text, "PX", batch.integer(life_ms + EXPIRY_SLACK_MS))
+    end
   end
 end
 

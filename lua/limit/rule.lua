@@ -13,6 +13,7 @@ function rules.take()
     limit = take.number(),
     burst = take.optional(take.number),
     is_shadow = take.flag(),
+    lockout_ms = take.optional(take.number),
     plans = take.list(take_plan),
   }
 end

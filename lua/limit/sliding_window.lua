@@ -3,7 +3,7 @@
 -- The log is text, oldest first: "<ms after the entry before>:<units>," in hex. A check only
 -- drops entries from its front and adds one to its end, so it is seldom read whole.
 --
--- Every algorithm has these functions, over a `state` with a `clock` and the units `used`.
+-- A concurrency limit is this algorithm too: `per` is the lease, and a settle takes the slot out.
 local sliding_window = { letter = "s" }
 
 do
@@ -16,7 +16,7 @@ do
     local times, units = {}, {}
     for gap, used in string.gmatch(state.log, ENTRY) do
       local i = #times + 1
-      times[i], units[i] = i == 1 and state.oldest or times[i - 1] + tonumber(gap, 16), tonumber(used, 16)
+      times[i], units[i] = i == 1 and state.oldest or times[i - 1] + from_hex(gap), from_hex(used)
     end
     return times, units
   end
@@ -45,8 +45,8 @@ do
   function sliding_window.decode(state, text)
     local oldest_age, newest_age, entries, log = string.match(text, "^(%x+) (%x+) (%x+) (.+)$")
     if log then
-      state.oldest, state.newest = state.clock - tonumber(oldest_age, 16), state.clock - tonumber(newest_age, 16)
-      state.log, state.entries = log, tonumber(entries, 16)
+      state.oldest, state.newest = state.clock - from_hex(oldest_age), state.clock - from_hex(newest_age)
+      state.log, state.entries = log, from_hex(entries)
     else
       state.log, state.entries, state.used = "", 0, 0
     end
@@ -76,7 +76,7 @@ do
     while state.entries > 0 and state.oldest + rule.per_ms <= to do
       local units, rest_at, gap = string.match(state.log, "^%x+:(%x+),()(%x+)")
       if gap and state.newest + rule.per_ms > to then
-        state.used, state.oldest = math.max(0, state.used - tonumber(units, 16)), state.oldest + tonumber(gap, 16)
+        state.used, state.oldest = math.max(0, state.used - from_hex(units)), state.oldest + from_hex(gap)
         state.log, state.entries = string.sub(state.log, rest_at), state.entries - 1
       else
         sliding_window.decode(state, "")
@@ -102,6 +102,26 @@ do
       units[#units] = units[#units] - refunded
     end
     write(state, times, units)
+  end
+
+  -- A merge can have moved the units later, so they are in the first entry from `charged_at` on.
+  function sliding_window.cancel(state, rule, wanted, charged_at)
+    if charged_at + rule.per_ms <= state.clock then
+      return 0
+    end
+    local old_times, old_units = read(state)
+    local times, units, cancelled, found_at = {}, {}, 0, nil
+    for i, time in ipairs(old_times) do
+      found_at = found_at or time >= charged_at and time
+      local taken = time == found_at and math.min(wanted - cancelled, old_units[i]) or 0
+      cancelled = cancelled + taken
+      if taken < old_units[i] then
+        table.insert(times, time)
+        table.insert(units, old_units[i] - taken)
+      end
+    end
+    write(state, times, units)
+    return cancelled
   end
 
   -- How long until this many of the used units are free again.

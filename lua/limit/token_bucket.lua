@@ -16,7 +16,7 @@ do
   end
 
   function token_bucket.decode(state, text)
-    state.credit = tonumber(text, 16) or 0
+    state.credit = from_hex(text)
   end
 
   function token_bucket.encode(state)

@@ -1,6 +1,6 @@
 //! Tells a gateway's client where it stands, as in the IETF's RateLimit drafts 8 to 11.
 
-use weir_limit::{Check, Decision, window};
+use weir_limit::{Check, Decision};
 use weir_platform::Context;
 use weir_platform::http::{HeaderMap, HeadersExt};
 use weir_platform::time::{Millis, SECOND};
@@ -21,8 +21,11 @@ pub fn describe(cx: &Context, checks: &[Check], decisions: &[Decision]) -> Heade
     let now = cx.now();
     let (mut policies, mut standings) = (Vec::new(), Vec::new());
     for &(check, decision) in &shown {
-        let (name, (start, end)) = (check.limit.name, window(check.limit.per, now));
-        policies.push(format!("\"{name}\";q={};w={}", decision.limit, seconds(end - start)));
+        let (name, limit) = (check.limit.name(), decision.limit);
+        policies.push(match check.limit.window_ms(|| now) {
+            Some(window) => format!("\"{name}\";q={limit};w={}", seconds(window)),
+            None => format!("\"{name}\";q={limit};qu=\"concurrent-requests\""),
+        });
         match (decision.remaining, wait(decision)) {
             (Some(left), Some(wait)) => {
                 standings.push(format!("\"{name}\";r={left};t={}", seconds(wait)))
@@ -67,8 +70,8 @@ fn one_per_policy<'a>(
 ) -> Vec<(&'a Check, &'a Decision)> {
     let mut shown: Vec<(&Check, &Decision)> = Vec::new();
     for (check, decision) in checks.iter().zip(decisions).filter(|(check, _)| !check.limit.shadow) {
-        match shown.iter_mut().find(|(held, _)| held.limit.name == check.limit.name) {
-            Some((_, held)) if slack(decision) < slack(held) => *held = decision,
+        match shown.iter_mut().find(|(earlier, _)| earlier.limit.name() == check.limit.name()) {
+            Some((_, earlier)) if slack(decision) < slack(earlier) => *earlier = decision,
             Some(_) => {}
             None => shown.push((check, decision)),
         }

@@ -202,6 +202,8 @@ fn a_corrupt_value_still_gets_a_decision_within_the_limit() {
         "s|fffffffff00|5|1 0 9 junk|",
         "s|fffffffff00|5|0 ff 70 1:1,|",
         "f|0|0||1:1:ffffffffffffffff,",
+        "s|1|1|ffffffffffffffff 0 1 ffffffffffffffff:ffffffffffffffff,|",
+        "f|0|0||\nffffffffffffffff 0 ffffffffffffffff 1 junk",
     ];
     for algorithm in ALGORITHMS {
         let (world, isolate) = start(&rule(algorithm, 10, "1h"));

@@ -1,12 +1,16 @@
 //! Rate limits, on the real Lua.
 
 mod algorithms;
+mod bans;
 mod gateway;
+mod inexact;
+mod keys;
 mod model;
 mod operations;
 mod outages;
 mod plans;
 mod prepaid;
+mod reservations;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -17,7 +21,8 @@ const ALGORITHMS: [&str; 3] = ["sliding-window", "token-bucket", "fixed-window"]
 
 /// The config of one limit, called "api".
 fn rule(algorithm: &str, limit: u64, per: &str) -> String {
-    format!("[limits.api]\nalgorithm = \"{algorithm}\"\nlimit = {limit}\nper = \"{per}\"\n")
+    let span = if algorithm == "concurrency" { "lease" } else { "per" };
+    format!("[limits.api]\nalgorithm = \"{algorithm}\"\nlimit = {limit}\n{span} = \"{per}\"\n")
 }
 
 /// A world whose first check, which loads the plans, is behind it.
@@ -50,6 +55,31 @@ fn admitted_of(isolates: &[Isolate], requests: impl IntoIterator<Item = Sent>) -
 
 fn burst(isolate: &Isolate, count: usize) -> usize {
     admitted_of(std::slice::from_ref(isolate), vec![spending(1); count])
+}
+
+/// The reservation, or null if the check is refused.
+fn reserve(isolate: &Isolate, cost: u64) -> Value {
+    let body = json!({ "key": "k", "cost": cost, "reserve": true });
+    isolate.api("POST", "/limits/api", body).json()["reservation"].clone()
+}
+
+fn settling(reservation: &Value, cost: u64) -> Sent {
+    Sent::api("POST", "/reservations/settle", json!({ "reservation": reservation, "cost": cost }))
+}
+
+fn settle(isolate: &Isolate, reservation: &Value, cost: u64) -> Value {
+    isolate.send(settling(reservation, cost)).json()
+}
+
+/// Everything that Redis and D1 hold of the limits, as text.
+fn all_stored(world: &World) -> String {
+    let in_redis = ["limit", "plan", "bans"]
+        .into_iter()
+        .flat_map(|kind| world.keys(&format!("weir:{kind}:*")));
+    let in_redis = in_redis.map(|key| format!("{key}{}", world.redis(&["GET", &key])));
+    let tables = ["assignments", "labels", "refusals", "bans", "ban_list", "usage"];
+    let in_d1 = tables.map(|table| world.sql(&format!("SELECT * FROM limit_{table}")).to_string());
+    in_redis.chain(in_d1).collect()
 }
 
 fn peek(isolate: &Isolate) -> Value {

@@ -26,7 +26,7 @@ fn a_reply_says_where_the_key_stands() {
     world.advance(10_000);
     let answer = spend(&isolate, 1);
     let expected = json!({
-        "allowed": true, "limit": 3, "remaining": 1,
+        "name": "api", "allowed": true, "limit": 3, "remaining": 1, "window_ms": 60_000,
         "reset_ms": 50_000, "retry_after_ms": 0, "degraded": false,
     });
     assert_eq!((answer.json(), answer.header("cache-control")), (expected, Some("no-store")));

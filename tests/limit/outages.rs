@@ -3,7 +3,9 @@
 use serde_json::json;
 
 use crate::support::{Fault, START, Sent};
-use crate::{burst, is_allowed, rule, spend, start};
+use crate::{
+    ALGORITHMS, admitted_of, burst, is_allowed, reserve, rule, settle, spend, spending, start,
+};
 
 fn config(on_outage: &str) -> String {
     rule("sliding-window", 3, "1m") + &format!("on_outage = \"{on_outage}\"\n")
@@ -26,7 +28,7 @@ fn allow_invents_no_numbers() {
     world.fail_redis(Fault::Hang);
     assert_eq!(burst(&isolate, 9), 9);
     let expected = json!({
-        "allowed": true, "limit": 3, "remaining": null,
+        "name": "api", "allowed": true, "limit": 3, "remaining": null, "window_ms": 60_000,
         "reset_ms": null, "retry_after_ms": 0, "degraded": true,
     });
     assert_eq!(spend(&isolate, 1).json(), expected);
@@ -69,4 +71,99 @@ fn several_limits_are_all_or_nothing_in_an_outage_too() {
         (0..8).filter(|_| call().status == 200).count()
     };
     assert_eq!(["a", "b", "c"].map(admitted), [3, 3, 0]);
+}
+
+#[test]
+fn a_small_limit_stays_exact_over_all_isolates() {
+    for algorithm in ALGORITHMS {
+        let (world, _) = start(&rule(algorithm, 5, "1h"));
+        world.fail_redis(Fault::Fail);
+        // Slow queries make the isolates race.
+        world.fail_sql(Fault::Delay { before: 3, after: 3 });
+        assert_eq!(admitted_of(&world.isolates(12), vec![spending(1); 60]), 5);
+        assert_eq!(spend(&world.isolate(), 1).json()["degraded"], true);
+    }
+}
+
+#[test]
+fn twenty_is_exact_though_every_request_has_its_own_isolate() {
+    let (world, _) = start(&rule("sliding-window", 20, "1h"));
+    world.fail_redis(Fault::Fail);
+    world.fail_sql(Fault::Delay { before: 3, after: 3 });
+    assert_eq!(admitted_of(&world.isolates(60), vec![spending(1); 60]), 20);
+}
+
+#[test]
+fn a_full_redis_does_not_open_a_login_limit() {
+    let (world, _) = start(&rule("sliding-window", 5, "15m"));
+    world.redis(&["SETRANGE", "filler", "4000000", "x"]);
+    world.server().set_max_memory(2 << 20);
+    assert_eq!((0..40).filter(|_| is_allowed(&world.isolate())).count(), 5);
+}
+
+#[test]
+fn without_d1_too_each_isolate_counts() {
+    for fault in [Fault::Fail, Fault::Hang] {
+        let (world, isolate) = start(&config("database"));
+        world.fail_redis(Fault::Fail);
+        world.fail_sql(fault);
+        assert_eq!((0..9).filter(|_| is_allowed(&isolate)).count(), 3);
+        assert!(world.now() - START <= 2000, "only the first waits for D1");
+    }
+}
+
+#[test]
+fn plans_and_blocks_hold_on_a_fresh_isolate() {
+    for policy in ["local", "database"] {
+        let (world, isolate) = start(&config(policy));
+        isolate.api("PUT", "/limits/api/plan", json!({ "key": "k", "limit": 7 }));
+        isolate.api("PUT", "/limits/api/plan", json!({ "key": "bad", "limit": 0 }));
+        world.fail_redis(Fault::Fail);
+        let blocked = world.isolate().api("POST", "/limits/api", json!({ "key": "bad" }));
+        assert_eq!((blocked.status, &blocked.json()["reason"]), (429, &json!("blocked")));
+        assert_eq!(burst(&world.isolate(), 20), 7);
+    }
+}
+
+#[test]
+fn limits_in_d1_and_in_memory_are_charged_together_or_not_at_all() {
+    let team = "[limits.team]\nlimit = 7\nper = '1m'\non_outage = 'local'";
+    let (world, isolate) = start(&(config("database") + team));
+    world.fail_redis(Fault::Fail);
+    let admitted = |user: &str| {
+        let checks = json!([{ "name": "team", "key": "t" }, { "name": "api", "key": user }]);
+        let call = || isolate.api("POST", "/limits", json!({ "checks": checks }));
+        (0..8).filter(|_| call().status == 200).count()
+    };
+    assert_eq!(["a", "b", "k"].map(admitted), [3, 3, 1]);
+    assert_eq!(burst(&isolate, 9), 2);
+}
+
+#[test]
+fn a_reservation_made_in_d1_is_settled_there_by_any_isolate() {
+    let (world, isolate) = start(&config("database"));
+    world.fail_redis(Fault::Fail);
+    for _ in 0..10 {
+        assert_eq!(settle(&world.isolate(), &reserve(&isolate, 3), 0)["applied"], true);
+    }
+    assert_eq!(burst(&isolate, 9), 3);
+}
+
+#[test]
+fn a_flood_costs_a_bounded_number_of_rows() {
+    let (world, isolate) = start(&config("database"));
+    world.fail_redis(Fault::Fail);
+    assert_eq!(burst(&isolate, 4), 3);
+    let before = world.queries();
+    assert_eq!((0..500).filter(|_| is_allowed(&isolate)).count(), 0);
+    assert_eq!(world.queries(), before, "a refusal is repeated from memory");
+
+    // As if all but about 100 of the 30,000 rows had been written.
+    let nearly_spent = world.now() + 29_900 * 8640;
+    world.sql(&format!("UPDATE limit_budgets SET spent_until = {nearly_spent}"));
+    let check = |key: String| isolate.api("POST", "/limits/api", json!({ "key": key })).status;
+    assert!((0..300).all(|n| check(n.to_string()) == 200));
+    assert_eq!(world.sql("SELECT count(*) AS rows FROM limit_usage")[0]["rows"], 35);
+    assert_eq!((0..9).filter(|_| check("late".into()) == 200).count(), 3);
+    assert!(!is_allowed(&world.isolate()), "what D1 has counted still holds");
 }

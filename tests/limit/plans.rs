@@ -87,7 +87,7 @@ fn a_slow_restore_cannot_undo_a_newer_change() {
     let (world, isolate) = start(CONFIG);
     assign(&isolate, json!({ "key": "k", "plan": "max" }));
     world.redis(&["FLUSHALL"]);
-    world.on_redis(|body| match body.contains(r#""restore","8""#) {
+    world.on_redis(|body| match body.contains("weir:plans:cursor") {
         true => Fault::Delay { before: 100, after: 0 },
         false => Fault::None,
     });
@@ -96,7 +96,7 @@ fn a_slow_restore_cannot_undo_a_newer_change() {
     world.isolate().api("DELETE", "/limits/api/plan?key=k", Value::Null);
     first_check.wait();
     world.advance(1000);
-    assert_eq!(world.keys("weir:plans:*").len(), 8);
+    assert_eq!(world.keys("weir:plans:*").len(), 16);
     assert_eq!(peek(&isolate)["limit"], 2);
 }
 
@@ -132,4 +132,74 @@ fn an_assignment_that_did_not_reach_redis_says_so() {
     world.fail_redis(Fault::Fail);
     let answer = isolate.api("PUT", "/limits/api/plan", json!({ "key": "k", "limit": 0 }));
     assert!(answer.status == 503 && answer.text().contains("send it again"));
+}
+
+#[test]
+fn assignments_are_listed_in_pages_and_removed_by_handle() {
+    let (world, isolate) = start(&format!("{CONFIG}\nlimits.api2 = {{ limit = 1, per = '1h' }}"));
+    assign_many(&world, 24);
+    assign(&isolate, json!({ "key": "sk_live_0123456789abcdefghijklmnop", "plan": "pro" }));
+    isolate.api("PUT", "/limits/api2/plan", json!({ "key": "other", "limit": 1 }));
+    world.sql("INSERT INTO limit_assignments VALUES ('api:AAAAAAAAAAAAAAAAAAAAAA', 'limit:0', 1)");
+    let (mut listed, mut after) = (Vec::new(), Some(String::new()));
+    while let Some(query) = after {
+        let page =
+            isolate.api("GET", &format!("/limits/api/plans?limit=13{query}"), Value::Null).json();
+        assert_eq!(
+            (page["assignments"].as_array().unwrap().len(), &page["plans"]["pro"]),
+            (13, &json!(5))
+        );
+        listed.extend(page["assignments"].as_array().unwrap().clone());
+        after = page["next"].as_str().map(|next| format!("&after={next}"));
+    }
+    let find = |key: Value| listed.iter().find(|one| one["key"] == key).unwrap();
+    assert_eq!(find(json!("k7"))["limit"], 107);
+    assert_eq!(find(json!("sk_l…mnop"))["plan"], "pro");
+    assert_eq!(find(Value::Null)["limit"], 0, "an assignment without a label is listed too");
+    assert!(!crate::all_stored(&world).contains("sk_l"));
+    listed.iter().for_each(|one| {
+        drop(isolate.api("DELETE", "/limits/api/plan", json!({ "key": one["handle"] })))
+    });
+    assert_eq!(
+        isolate.api("GET", "/limits/api/plans", Value::Null).json()["assignments"],
+        json!([])
+    );
+    assert_eq!(limit_of(&isolate, json!({ "key": "k7" })), 2);
+    assert_eq!(isolate.api("GET", "/limits/api/plans?after=x", Value::Null).status, 400);
+}
+
+#[test]
+fn a_plan_stored_under_an_address_as_it_was_written_still_applies() {
+    let (world, isolate) = start(CONFIG);
+    let id = format!("api:{}", isolate.app.secrets.hash(&["limit", "api", "2001:db8::1"]));
+    world.sql(&format!("INSERT INTO limit_assignments VALUES ('{id}', 'limit:70', 1)"));
+    world.redis(&["FLUSHALL"]);
+    let limit = || limit_of(&isolate, json!({ "key": "2001:db8::1" }));
+    assert_eq!([limit(), limit(), limit()], [70, 70, 70]);
+    assert_eq!(
+        isolate.api("GET", "/limits/api/plan?key=2001:db8::1", Value::Null).json()["limit"],
+        70
+    );
+    isolate.api("DELETE", "/limits/api/plan?key=2001:db8::1", Value::Null);
+    assert_eq!(limit(), 2);
+}
+
+#[test]
+fn no_key_is_locked_by_the_calls_of_every_isolate() {
+    let (world, _) = start(CONFIG);
+    let marks = std::rc::Rc::new(std::cell::RefCell::new(Vec::new()));
+    let seen = marks.clone();
+    world.on_redis(move |body| {
+        let declared = body.split('"').filter(|word| word.starts_with("weir:plans:"));
+        seen.borrow_mut()
+            .push(declared.map(String::from).collect::<std::collections::BTreeSet<_>>());
+        Fault::None
+    });
+    let check = |n| Sent::api("POST", "/limits/api", json!({ "key": format!("k{n}") }));
+    admitted_of(&world.isolates(40), (0..400).map(check));
+    let mut marks = marks.take();
+    assert!(marks.iter().all(|declared| declared.len() <= 1));
+    marks.sort();
+    marks.dedup();
+    assert!(marks.len() >= 12);
 }

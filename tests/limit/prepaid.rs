@@ -168,3 +168,33 @@ fn blocking_a_hot_key_stops_it_within_a_second() {
     assert!(admitted(&outcomes).all(|(at, _)| at < blocked_at + SECOND));
     assert_eq!(outcomes.last().unwrap().2["reason"], "blocked");
 }
+
+#[test]
+fn refunds_through_another_isolate_count_in_full() {
+    for algorithm in ALGORITHMS {
+        let (world, isolate) = start(&rule(algorithm, 100_000_000, "366d"));
+        let other = world.isolate();
+        for _ in 0..700 {
+            assert_eq!(crate::spend(&isolate, 10).status, 200);
+            other.api("POST", "/limits/api/refund", json!({ "key": "k", "cost": 10 }));
+            world.advance(2);
+        }
+        assert!(world.trips() < 900, "the key was hot");
+        world.advance(2 * SECOND);
+        assert_eq!(peek(&other)["remaining"], 100_000_000, "{algorithm}");
+    }
+}
+
+#[test]
+fn a_reset_forgets_what_was_spent_of_prepaid_units() {
+    for dies in [false, true] {
+        let (world, isolate) = start(&rule("sliding-window", 1_000_000, "1h"));
+        let mut isolates = [isolate];
+        drive(&world, &mut isolates, (300, 1), |_| 1, |_, _| ());
+        let reset = world.isolate().api("DELETE", "/limits/api?key=k", Value::Null);
+        assert_eq!(reset.json()["remaining"], 1_000_000);
+        dies.then(|| isolates[0].kill());
+        world.advance(2 * SECOND);
+        assert_eq!(peek(&world.isolate())["remaining"], 1_000_000);
+    }
+}

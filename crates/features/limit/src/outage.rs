@@ -1,58 +1,181 @@
 //! Decides by each limit's `on_outage` when Redis cannot.
 
-use crate::config::OnOutage;
-use crate::{Check, Decision, Limits};
+use std::cell::RefCell;
+use std::net::IpAddr;
+
+use lru::LruCache;
 use weir_platform::Context;
-use weir_platform::time::Millis;
+use weir_platform::batcher::Batcher;
+use weir_platform::sql::SqlError;
+use weir_platform::time::{Millis, SECOND};
+use weir_redis::RedisError;
+
+use crate::config::OnOutage;
+use crate::decision::all_allow;
+use crate::memory::MAX_SUBJECTS;
+use crate::restore::LINGER;
+use crate::store::{Action, Standing};
+use crate::usage::{self, Account, Usage};
+use crate::{Assignment, Check, Decision, Limits, database};
+
+/// How long a key's assignment is used before D1 is asked again.
+const TRUST_ASSIGNMENT_FOR: Millis = SECOND;
+
+/// A check, and the limit that its key has.
+type Limited = (Check, u64);
+
+pub(crate) struct State {
+    usages: RefCell<LruCache<String, Usage>>,
+    /// What D1 last said of each id, and when.
+    assignments: RefCell<LruCache<String, (Assignment, Millis)>>,
+    pub database: database::Operations,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self {
+            usages: LruCache::sparse(MAX_SUBJECTS).into(),
+            assignments: LruCache::sparse(MAX_SUBJECTS).into(),
+            database: Batcher::new(LINGER),
+        }
+    }
+}
+
+fn is_in_database((check, _): &Limited) -> bool {
+    check.limit.on_outage() == OnOutage::Database
+}
+
+fn decisions(limited: &[Limited], standings: Vec<Standing>) -> Vec<Decision> {
+    let pairs = limited.iter().zip(standings);
+    pairs.map(|((check, _), standing)| Decision::new(check, standing)).collect()
+}
 
 impl Limits {
-    /// `None` if a limit would rather fail than guess.
-    pub(crate) fn decide_in_outage(
+    /// `None` if the address is banned. Gives `error` back if a limit would rather fail than guess.
+    pub(crate) async fn decide_in_outage(
+        &'static self,
+        cx: &Context,
+        action: &Action,
+        checks: &[Check],
+        address: Option<IpAddr>,
+        error: RedisError,
+    ) -> Result<Option<Vec<Decision>>, RedisError> {
+        cx.record("degraded", "limit", 1);
+        let policy = |check: &Check| check.limit.on_outage();
+        if checks.iter().any(|check| policy(check) == OnOutage::Deny && !check.limit.shadow) {
+            return Err(error);
+        }
+        let limited = self.with_limits(cx, checks, address.is_some()).await;
+        let now = cx.now();
+        if self.is_on_known_ban_list(address, now) {
+            return Ok(None);
+        }
+        // A limit that is not counted lets everything pass, and a refusal by Redis still stands.
+        let given = |(check, limit): &Limited| match policy(check) {
+            OnOutage::Allow | OnOutage::Deny => Some(Decision::fits(*limit)),
+            OnOutage::Local | OnOutage::Database => self.standing_refusal(check, now),
+        };
+        let given: Vec<_> = limited.iter().map(given).collect();
+        let is_refused = given.iter().flatten().any(|decision| !decision.allowed);
+        let counted = limited.into_iter().zip(&given).filter(|(_, given)| given.is_none());
+        let counted: Vec<_> = counted.map(|(limited, _)| limited).collect();
+        let action = if is_refused { &Action::Peek } else { action };
+        let mut counted = self.count(cx, action, &counted).await.into_iter();
+        let all = given.into_iter().filter_map(|given| given.or_else(|| counted.next()));
+        Ok(Some(all.map(|decision| Decision { degraded: true, ..decision }).collect()))
+    }
+
+    /// Charges all or none, though some are counted in memory and some in D1.
+    async fn count(&'static self, cx: &Context, action: &Action, all: &[Limited]) -> Vec<Decision> {
+        let (shared, local): (Vec<_>, Vec<_>) = all.iter().cloned().partition(is_in_database);
+        let asked_at = cx.now();
+        let mut of_local = decisions(&local, self.apply_in_memory(action, &local, asked_at));
+        if shared.is_empty() {
+            return of_local;
+        }
+        let action = if all_allow(&of_local) { action } else { &Action::Peek };
+        let of_shared = match self.apply_in_database(cx, action.clone(), shared.clone()).await {
+            Ok(standings) => {
+                let of_shared = decisions(&shared, standings);
+                let answers = shared.iter().zip(&of_shared);
+                answers.for_each(|((check, _), decision)| {
+                    self.keep_refusal(check, *decision, asked_at)
+                });
+                of_shared
+            }
+            Err(error) => {
+                cx.warn("limit_counted_locally", error);
+                decisions(&shared, self.apply_in_memory(action, &shared, cx.now()))
+            }
+        };
+        if matches!(action, Action::Check(_)) && !all_allow(&of_shared) {
+            let charged = local.chunks(1).zip(&mut of_local).filter(|(_, it)| it.reason.is_none());
+            for (one, decision) in charged {
+                let refunded = decisions(one, self.apply_in_memory(&Action::Refund, one, cx.now()));
+                *decision = refunded.first().copied().unwrap_or(*decision);
+            }
+        }
+        let (mut of_shared, mut of_local) = (of_shared.into_iter(), of_local.into_iter());
+        let next = |one| if is_in_database(one) { of_shared.next() } else { of_local.next() };
+        all.iter().filter_map(next).collect()
+    }
+
+    /// Settles a reservation that was made in an outage, wherever it was counted.
+    pub(crate) async fn settle_in_outage(
+        &'static self,
+        cx: &Context,
+        action: &Action,
+        checks: &[Check],
+    ) -> Result<Vec<Standing>, SqlError> {
+        let limited = self.with_limits(cx, checks, false).await;
+        let in_memory = self.apply_in_memory(action, &limited, cx.now());
+        let found = limited.iter().zip(&in_memory);
+        if found.clone().all(|(one, standing)| standing.is_found || !is_in_database(one)) {
+            return Ok(in_memory);
+        }
+        let in_database = self.apply_in_database(cx, action.clone(), limited.clone()).await?;
+        let choose = |((one, local), shared)| if is_in_database(one) { shared } else { local };
+        Ok(found.zip(&in_database).map(choose).copied().collect())
+    }
+
+    fn apply_in_memory(&self, action: &Action, limited: &[Limited], now: Millis) -> Vec<Standing> {
+        let mut usages = self.outage.usages.borrow_mut();
+        let mut accounts = Vec::new();
+        for (check, limit) in limited {
+            let usage = usages.get(&check.id).cloned().unwrap_or_default();
+            accounts.push(Account { check, limit: *limit, usage, is_changed: false });
+        }
+        let standings = usage::apply(action, &mut accounts, now);
+        for account in accounts.into_iter().filter(|account| account.is_changed) {
+            usages.put(account.check.id.clone(), account.usage);
+        }
+        standings
+    }
+
+    /// Gives each check its key's limit, by the plans in D1. If D1 is down too, a key keeps the
+    /// limit that this isolate last saw it have.
+    async fn with_limits(
         &'static self,
         cx: &Context,
         checks: &[Check],
-    ) -> Option<Vec<Decision>> {
-        if checks.iter().any(|check| check.limit.on_outage == OnOutage::Deny && !check.limit.shadow)
-        {
-            return None;
-        }
-        let now = cx.now();
-        let mut decisions: Vec<_> = checks.iter().map(|check| self.consider(check, now)).collect();
-        let is_admitted = decisions.iter().all(|decision| decision.allowed);
-        let mut usages = self.memory.in_outage.borrow_mut();
-        for (check, decision) in checks.iter().zip(&mut decisions) {
-            decision.degraded = true;
-            let is_counted_here =
-                check.limit.on_outage == OnOutage::Local && decision.remaining.is_none();
-            let Some(usage) = usages.peek_mut(&check.id).filter(|_| is_counted_here) else {
-                continue;
-            };
-            if is_admitted && decision.reason.is_none() {
-                usage.charge(&check.limit, check.cost);
+        needs_bans: bool,
+    ) -> Vec<Limited> {
+        let (known, now) = (&self.outage.assignments, cx.now());
+        let is_settled = |check: &Check| {
+            let is_fresh = |(_, at): &(Assignment, Millis)| now < at + TRUST_ASSIGNMENT_FOR;
+            check.limit.on_outage() == OnOutage::Allow
+                || known.borrow().peek(&check.id).is_some_and(is_fresh)
+        };
+        let must_ask = !checks.iter().all(is_settled) || (needs_bans && !self.bans.are_fresh(now));
+        if must_ask && let Some(found) = self.look_up(cx, checks).await {
+            for (check, assignment) in checks.iter().zip(found) {
+                known.borrow_mut().put(check.id.clone(), (assignment, now));
             }
-            let remaining = check.limit.capacity(decision.limit).saturating_sub(usage.used);
-            let reset_ms = usage.wait(&check.limit, decision.limit, remaining + 1, now);
-            *decision = decision.with_room(remaining, reset_ms.unwrap_or(0));
         }
-        Some(decisions)
-    }
-
-    /// Whether the cost fits, without charging it.
-    fn consider(&self, check: &Check, now: Millis) -> Decision {
-        let memory = &self.memory;
-        let mut subjects = memory.subjects.borrow_mut();
-        let subject = subjects.get(&check.id);
-        // A key keeps the plan that this isolate last saw it have.
-        let limit = subject.and_then(|subject| subject.last_limit(check));
-        let limit = limit.unwrap_or(check.configured_limit());
-        if check.limit.on_outage != OnOutage::Local {
-            return Decision::new(check, limit, Some(0));
-        }
-        subject.and_then(|subject| subject.standing_refusal(check, now)).unwrap_or_else(|| {
-            let mut usages = memory.in_outage.borrow_mut();
-            let usage = usages.get_or_insert_mut_ref(&*check.id, Default::default);
-            usage.advance(&check.limit, limit, now);
-            Decision::new(check, limit, usage.wait(&check.limit, limit, check.cost, now))
-        })
+        let limit_of = |check: &Check| {
+            let assigned = known.borrow().peek(&check.id).map(|(known, _)| known.limit_for(check));
+            assigned.or_else(|| self.last_limit(check)).unwrap_or(check.configured_limit())
+        };
+        checks.iter().map(|check| (check.clone(), limit_of(check))).collect()
     }
 }

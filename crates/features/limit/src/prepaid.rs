@@ -4,12 +4,19 @@
 //! grant as taken from the start, and charges all of it at its end unless the isolate reports
 //! first what it spent. So prepaid units never over-admit, even if the isolate dies.
 
-use crate::store::{Action, GrantChange};
-use crate::{Check, Decision, Limits};
+use std::slice;
+
 use weir_platform::Context;
+use weir_platform::config::Named;
 use weir_platform::time::{Millis, SECOND};
 
-/// Also bounds how late a change of plan takes effect.
+use crate::check::Policy;
+use crate::config::Plan;
+use crate::store::redis::{GrantChange, Request};
+use crate::store::{Action, Standing};
+use crate::{Check, Decision, Limits};
+
+/// How long a grant lasts. It also bounds how late a ban or a change of plan takes effect.
 const SPAN: Millis = SECOND;
 const RENEW_AFTER: Millis = SPAN / 2;
 /// Early enough for the unspent units to be back before the grant ends.
@@ -35,7 +42,8 @@ pub(crate) struct Demand {
 
 struct Grant {
     id: u32,
-    plan: &'static str,
+    policy: Policy,
+    plan: Option<Named<Plan>>,
     limit: u64,
     /// As Redis knows it.
     size: u64,
@@ -49,7 +57,8 @@ struct Grant {
 impl Demand {
     pub fn can_pay(&self, check: &Check, now: Millis) -> bool {
         self.grant.as_ref().is_some_and(|grant| {
-            grant.plan == check.plan_name()
+            grant.policy == check.policy()
+                && !check.reserves()
                 && grant.unspent >= check.cost
                 && now < grant.granted_at + SPAN
         })
@@ -82,8 +91,11 @@ impl Limits {
         let grant = demand.grant.as_mut()?;
         grant.unspent = grant.unspent.checked_sub(check.cost)?;
         // Other isolates may have used up the rest by now, so only the prepaid units are promised.
-        let decision = Decision::new(check, grant.limit, Some(0))
-            .with_room(grant.unspent, (grant.granted_at + RENEW_AFTER).saturating_sub(now));
+        let decision = Decision {
+            remaining: Some(grant.unspent),
+            reset_ms: Some((grant.granted_at + RENEW_AFTER).saturating_sub(now)),
+            ..Decision::fits(grant.limit)
+        };
         let is_due = grant.unspent < grant.size / 2 || now >= grant.granted_at + RENEW_AFTER;
         if is_due && demand.requests >= HOT_REQUESTS / 4 {
             self.prepay(cx, check, demand, now);
@@ -117,25 +129,25 @@ impl Limits {
 
     /// Takes or renews a grant in the background. Requests go on spending the old one meanwhile.
     fn prepay(&'static self, cx: &Context, check: &Check, demand: &mut Demand, now: Millis) {
-        // The request that looked after it can have ended without a trace.
+        // Drop a grant that has ended, in case the request that was to renew or return it died.
         demand.grant.take_if(|grant| now >= grant.asking_since.unwrap_or(grant.granted_at) + SPAN);
         let is_taken =
-            |grant: &Grant| grant.asking_since.is_some() || grant.plan != check.plan_name();
+            |grant: &Grant| grant.asking_since.is_some() || grant.policy != check.policy();
         if demand.grant.as_deref().is_some_and(is_taken) {
             return;
         }
-        let wanted = Check { cost: demand.take_forecast(now), ..check.clone() };
+        let mut wanted = check.clone();
+        wanted.cost = demand.take_forecast(now);
         let grant = demand.grant.get_or_insert_with(|| {
-            let (id, plan) = (cx.random() as u32, check.plan_name());
-            let asking_since = None;
             Box::new(Grant {
-                id,
-                plan,
+                id: cx.random() as u32,
+                policy: check.policy(),
+                plan: check.plan,
                 limit: 0,
                 size: 0,
                 unspent: 0,
                 granted_at: now,
-                asking_since,
+                asking_since: None,
             })
         });
         grant.asking_since = Some(now);
@@ -145,9 +157,9 @@ impl Limits {
         let background = cx.afresh();
         cx.spawn(async move {
             let cx = &background;
-            let action = Action::Prepay(GrantChange { id, spent, keep, span_ms: SPAN });
-            let standing = self.apply_one(cx, &action, &wanted).await.ok();
-            let granted = standing.and_then(|standing| Some((standing.limit, standing.result()?)));
+            let change = GrantChange { id, spent, keep, span_ms: SPAN };
+            let standing = self.change_grant(cx, &wanted, change).await;
+            let granted = standing.and_then(|standing| Some((standing.limit, standing.result?)));
             let update = |slot: &mut Option<Box<Grant>>| match (slot.as_deref_mut(), granted) {
                 (Some(grant), Some((limit, size))) if size > 0 => {
                     grant.unspent = size.saturating_sub(keep - grant.unspent);
@@ -176,15 +188,22 @@ impl Limits {
     ) {
         let is_idle = |grant: &Grant| grant.asking_since.is_none() && is_meant(grant);
         let Some(grant) = self.with_grant(check, is_idle, Option::take).flatten() else { return };
-        let action = Action::Prepay(GrantChange {
-            id: grant.id,
-            spent: grant.size - grant.unspent,
-            keep: 0,
-            span_ms: SPAN,
-        });
-        let plan = check.limit.rule.plans.find(grant.plan).ok();
+        let (id, spent) = (grant.id, grant.size - grant.unspent);
+        let mut check = check.clone();
+        (check.cost, check.plan) = (0, grant.plan);
         // If this fails, Redis charges the whole grant.
-        let _ = self.apply_one(cx, &action, &Check { cost: 0, plan, ..check.clone() }).await;
+        self.change_grant(cx, &check, GrantChange { id, spent, keep: 0, span_ms: SPAN }).await;
+    }
+
+    async fn change_grant(
+        &'static self,
+        cx: &Context,
+        check: &Check,
+        change: GrantChange,
+    ) -> Option<Standing> {
+        let action = Action::Prepay(change);
+        let request = Request { wants_bans: true, ..Request::new(&action, slice::from_ref(check)) };
+        self.apply(cx, request).await.ok()?.standings.pop()
     }
 
     fn with_grant<T>(

@@ -1,44 +1,45 @@
--- Copies assignments from D1, each as "<version> <assignment>". An older one never replaces a
--- newer one.
+-- Copies assignments and the ban list from D1, each as "<version> <text>". An older one never
+-- replaces a newer one.
 --
 -- Reply:  the cursor to go on from; or false, when there is no more to do
 -- Repeat: safe.
--- Cost:   the call, one MGET, and one SET per assignment; the last page also sets the marks.
-local function take_assignment()
-  return { key = take.key(), version = take.number(), text = take.text() }
+-- Cost:   the call, one MGET, and one SET per key; the last page also sets the marks.
+local function take_copy()
+  return { keys = take.list(take.key), version = take.number(), text = take.text() }
 end
 
 -- One page of a restore goes from one cursor to the next. The last page ends at "".
 local function take_page()
-  return { cursor_key = take.key(), loaded_keys = take.list(take.key), from = take.text(), to = take.text() }
+  return { cursor_key = take.key(), mark_keys = take.list(take.key), from = take.text(), to = take.text() }
 end
 
 local requests = take.list(function()
-  return { page = take.optional(take_page), assignments = take.list(take_assignment) }
+  return { page = take.optional(take_page), copies = take.list(take_copy) }
 end)
 
 local DAY_MS = 86400000
--- Under traffic the copy is refreshed long before it expires. Assignments outlive the marks
+-- Under traffic everything is copied again long before it expires. Copies outlive the marks
 -- that vouch for them by more than a restore may take.
 local REFRESH_MS, MARKS_MS, RESTORE_MS = 7 * DAY_MS, 30 * DAY_MS, DAY_MS
-local ASSIGNMENT_MS = batch.integer(MARKS_MS + 2 * RESTORE_MS)
+local COPY_MS = batch.integer(MARKS_MS + 2 * RESTORE_MS)
 
 local stored = batch.strings()
 
-local function write(assignments)
-  for _, assignment in ipairs(assignments) do
-    local key = assignment.key
-    if assignment.version >= (batch.match_number(stored[key], "^(%d+) ") or 0) then
-      stored[key] = batch.integer(assignment.version) .. " " .. assignment.text
-      batch.call("SET", key, stored[key], "PX", ASSIGNMENT_MS)
+local function write(copies)
+  for _, copy in ipairs(copies) do
+    for _, key in ipairs(copy.keys) do
+      if copy.version >= (batch.match_number(stored[key], "^(%d+) ") or 0) then
+        stored[key] = batch.integer(copy.version) .. " " .. copy.text
+        batch.call("SET", key, stored[key], "PX", COPY_MS)
+      end
     end
   end
 end
 
-local function restore(page, assignments)
+local function restore(page, copies)
   local cursor, from, to = page.cursor_key, page.from, page.to
   local is_fresh = true
-  for _, key in ipairs(page.loaded_keys) do
+  for _, key in ipairs(page.mark_keys) do
     is_fresh = is_fresh and (tonumber(stored[key] or 0) or 0) > batch.now
   end
   if is_fresh then
@@ -47,9 +48,9 @@ local function restore(page, assignments)
     -- Another isolate is further on, or Redis was wiped again.
     return stored[cursor] or ""
   end
-  write(assignments)
+  write(copies)
   if to == "" then
-    for _, key in ipairs(page.loaded_keys) do
+    for _, key in ipairs(page.mark_keys) do
       stored[key] = batch.integer(batch.now + REFRESH_MS)
       batch.call("SET", key, stored[key], "PX", batch.integer(MARKS_MS))
     end
@@ -66,7 +67,7 @@ end
 
 batch.run(requests, function(request)
   if request.page then
-    return restore(request.page, request.assignments)
+    return restore(request.page, request.copies)
   end
-  write(request.assignments)
+  write(request.copies)
 end)
