@@ -26,6 +26,18 @@ globals:
     any: true
   token_bucket:
     any: true
+  hex:
+    any: true
+  reservations:
+    any: true
+  lockout:
+    any: true
+  bans:
+    any: true
+  standing:
+    any: true
+  actions:
+    any: true
   usage:
     any: true
   rules:

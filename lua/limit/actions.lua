@@ -2,22 +2,6 @@
 -- states that must be written.
 local actions = {}
 
-local MAX_WAIT_MS = 3660 * 86400000
-
--- Until `units` fit: 0 if they do now, and -1 if they never can. It counts from the caller's
--- time, which can be behind the state's.
-local function wait(subject, units)
-  local state, rule = subject.state, subject.rule
-  if units > rule.capacity then
-    return -1
-  end
-  local wait_ms = usage.wait(state, rule, units)
-  if lockout.is_on(state, rule) then
-    wait_ms = math.max(wait_ms, state.locked_until - state.clock)
-  end
-  return wait_ms > 0 and math.min(wait_ms + state.clock - batch.now, MAX_WAIT_MS) or 0
-end
-
 do
   local MAX_GRANTS = 16
   -- A grant takes at most one part in this many of what is free. Prepaid units stay in the window
@@ -27,7 +11,7 @@ do
   function actions.peek(subjects)
     local all_fit = true
     for _, subject in ipairs(subjects) do
-      subject.result = wait(subject, subject.amount)
+      subject.result = standing.wait(subject, subject.amount)
       all_fit = all_fit and (subject.result == 0 or subject.rule.is_shadow)
     end
     return all_fit
@@ -46,7 +30,7 @@ do
         state.is_changed = true
       elseif subject.result > 0 and rule.lockout_ms and not lockout.is_on(state, rule) then
         lockout.start(state, rule)
-        subject.result, state.is_changed = wait(subject, subject.amount), true
+        subject.result, state.is_changed = standing.wait(subject, subject.amount), true
       end
     end
     if not all_fit then
@@ -69,7 +53,7 @@ do
     for i, subject in ipairs(subjects) do
       local state, cost = subject.state, request.real_costs[i]
       subject.is_found = reservations.settle(state, subject.rule, request.reservation, subject.amount, cost)
-      subject.result, state.is_changed = wait(subject, 1), state.is_changed or subject.is_found
+      subject.result, state.is_changed = standing.wait(subject, 1), state.is_changed or subject.is_found
     end
   end
 
@@ -79,7 +63,7 @@ do
       local not_in_use = usage.refund(state, subject.amount)
       state.early_refund, state.is_changed = math.min(state.early_refund + not_in_use, state.prepaid), true
     end
-    subject.result = wait(subject, 1)
+    subject.result = standing.wait(subject, 1)
   end
 
   function actions.reset(subjects)
@@ -93,7 +77,7 @@ do
       state.prepaid, state.early_refund, state.locked_until, state.lockouts = 0, 0, 0, 0
       state.is_changed = true
     end
-    subject.result = wait(subject, 1)
+    subject.result = standing.wait(subject, 1)
   end
 
   -- Charges what a grant has spent, frees what it does not keep, and tops it up to `amount`.

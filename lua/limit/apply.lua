@@ -85,13 +85,6 @@ local function open(subject, copy)
   subject.is_found = state.used + state.prepaid > 0 or state.clock < lockout.remembered_until(state)
 end
 
-local function standing(subject)
-  local is_locked_out = lockout.is_on(subject.state, subject.rule)
-  local remaining = is_locked_out and 0 or math.max(0, usage.free(subject.state, subject.rule))
-  local reset_ms = math.max(0, wait(subject, remaining + 1))
-  return { subject.rule.limit, remaining, reset_ms, subject.result, is_locked_out, subject.is_found }
-end
-
 local function handle(request)
   local copy, standings, is_banned, ban_list = copy_status(request), {}, false, false
   if request.bans and (copy == "ok" or copy == "due") then
@@ -107,7 +100,7 @@ local function handle(request)
     end
     actions[request.action](request.subjects, request)
     for i, subject in ipairs(request.subjects) do
-      standings[i] = standing(subject)
+      standings[i] = standing.of(subject)
     end
   end
   return { copy, is_banned, standings, ban_list }
@@ -119,7 +112,7 @@ local function save()
     if state.is_changed then
       -- Encoding comes first, because it can date units later.
       local text = usage.encode(state, rule)
-      local whole_in_ms = rule.limit > 0 and wait(subject, rule.capacity) or BLOCKED_EXPIRY_MS
+      local whole_in_ms = rule.limit > 0 and standing.wait(subject, rule.capacity) or BLOCKED_EXPIRY_MS
       local needed_until = math.max(lockout.remembered_until(state), reservations.last_until(state))
       local life_ms = math.max(whole_in_ms, needed_until - batch.now)
       batch.call("SET", key, text, "PX", batch.integer(life_ms + EXPIRY_SLACK_MS))

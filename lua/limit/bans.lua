@@ -10,7 +10,7 @@ function bans.include(list, address)
     end
     local at = string.find(list, start .. ":", 1, true)
     while at do
-      if from_hex(string.sub(list, at + #start + 1, at + #start + 12)) > batch.now then
+      if hex.read(string.sub(list, at + #start + 1, at + #start + 12)) > batch.now then
         return true
       end
       at = string.find(list, start .. ":", at + 1, true)

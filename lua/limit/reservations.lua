@@ -12,7 +12,7 @@ do
   local MAX_DROPPED = 100
 
   local function ends_at(text, entry_at)
-    return from_hex(string.sub(text, entry_at + 24, entry_at + 34))
+    return hex.read(string.sub(text, entry_at + 24, entry_at + 34))
   end
 
   -- When the last of them can no longer be settled.
@@ -44,8 +44,8 @@ do
     state.reservations = string.sub(text, 1, at - 1) .. string.sub(text, at + ENTRY_BYTES)
     if cost > reserved then
       usage.charge(state, cost - reserved)
-    elseif cost < reserved and from_hex(string.sub(text, at + 35, at + 38)) == state.period then
-      usage.cancel(state, rule, reserved - cost, from_hex(string.sub(text, at + 13, at + 23)))
+    elseif cost < reserved and hex.read(string.sub(text, at + 35, at + 38)) == state.period then
+      usage.cancel(state, rule, reserved - cost, hex.read(string.sub(text, at + 13, at + 23)))
     end
     return true
   end

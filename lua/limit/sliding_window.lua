@@ -16,7 +16,7 @@ do
     local times, units = {}, {}
     for gap, used in string.gmatch(state.log, ENTRY) do
       local i = #times + 1
-      times[i], units[i] = i == 1 and state.oldest or times[i - 1] + from_hex(gap), from_hex(used)
+      times[i], units[i] = i == 1 and state.oldest or times[i - 1] + hex.read(gap), hex.read(used)
     end
     return times, units
   end
@@ -45,8 +45,8 @@ do
   function sliding_window.decode(state, text)
     local oldest_age, newest_age, entries, log = string.match(text, "^(%x+) (%x+) (%x+) (.+)$")
     if log then
-      state.oldest, state.newest = state.clock - from_hex(oldest_age), state.clock - from_hex(newest_age)
-      state.log, state.entries = log, from_hex(entries)
+      state.oldest, state.newest = state.clock - hex.read(oldest_age), state.clock - hex.read(newest_age)
+      state.log, state.entries = log, hex.read(entries)
     else
       state.log, state.entries, state.used = "", 0, 0
     end
@@ -76,7 +76,7 @@ do
     while state.entries > 0 and state.oldest + rule.per_ms <= to do
       local units, rest_at, gap = string.match(state.log, "^%x+:(%x+),()(%x+)")
       if gap and state.newest + rule.per_ms > to then
-        state.used, state.oldest = math.max(0, state.used - from_hex(units)), state.oldest + from_hex(gap)
+        state.used, state.oldest = math.max(0, state.used - hex.read(units)), state.oldest + hex.read(gap)
         state.log, state.entries = string.sub(state.log, rest_at), state.entries - 1
       else
         sliding_window.decode(state, "")

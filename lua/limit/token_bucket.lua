@@ -16,7 +16,7 @@ do
   end
 
   function token_bucket.decode(state, text)
-    state.credit = from_hex(text)
+    state.credit = hex.read(text)
   end
 
   function token_bucket.encode(state)

@@ -77,25 +77,25 @@ do
     if not letter or #clock > 12 then
       return state.algorithm.decode(state, "")
     end
-    state.clock = from_hex(clock)
+    state.clock = hex.read(clock)
     if letter == state.algorithm.letter then
-      state.used = from_hex(used)
+      state.used = hex.read(used)
       state.algorithm.decode(state, own)
     else
       -- A change of algorithm keeps what was used.
       state.algorithm.decode(state, "")
-      usage.charge(state, from_hex(used))
+      usage.charge(state, hex.read(used))
     end
     for id, left, units in string.gmatch(grants, "(%x+):(%x+):(%x+),") do
-      usage.add_grant(state, id, from_hex(left), from_hex(units))
+      usage.add_grant(state, id, hex.read(left), hex.read(units))
     end
   end
 
   local function decode_extras(state, text)
     local refund, locked_until, lockouts, period, rest_at = string.match(text, "^(%x+) (%x+) (%x+) (%x+) ()")
     if refund then
-      state.early_refund, state.period = from_hex(refund), from_hex(period)
-      state.locked_until, state.lockouts = from_hex(locked_until), from_hex(lockouts)
+      state.early_refund, state.period = hex.read(refund), hex.read(period)
+      state.locked_until, state.lockouts = hex.read(locked_until), hex.read(lockouts)
       state.reservations = string.sub(text, rest_at)
     end
   end

@@ -205,7 +205,7 @@ mod tests {
     #[test]
     fn a_masked_network_includes_exactly_its_addresses() {
         let cipher = Cipher::new(&Secrets::from_bindings(&|_| Some("secret".into())).unwrap());
-        for (start, width) in [("203.0.113.77", 32), ("2001:db8:aa55::77", 128)] {
+        for (start, width) in [("203.0.113.77", 32u32), ("2001:db8:aa55::77", 128)] {
             let flip = |bit: u32| match start.parse().unwrap() {
                 IpAddr::V4(at) => IpAddr::V4((at.to_bits() ^ 1 << (31 - bit)).into()),
                 IpAddr::V6(at) => IpAddr::V6((at.to_bits() ^ 1 << (127 - bit)).into()),

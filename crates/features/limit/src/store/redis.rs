@@ -23,6 +23,7 @@ static APPLY: Script = script!(
     "limit/lockout",
     "limit/rule",
     "limit/bans",
+    "limit/standing",
     "limit/actions",
     "limit/apply"
 )
