@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::REDIS_COMMANDS;
 use crate::app::App;
-use weir_counter::series::Step;
 use weir_platform::Context;
 use weir_platform::sql::Statement;
 use weir_platform::time::{self, DAY, HOUR};
@@ -76,11 +75,11 @@ pub async fn read(app: &'static App, cx: &Context) -> Result<History, StoreError
     let today = now / DAY;
     let month = (today - u64::from(time::to_date(now).day0())) * 24..(today + 1) * 24;
     let key = super::key(REDIS_COMMANDS, "");
-    let days = app.counters.internal().series(cx, &key, Step::Day, month).await?;
+    let days = app.counters.internal().series(cx, Some(&key), month).await?;
     Ok(History {
         from: time::to_rfc3339(hours.start * HOUR),
         series: all,
-        redis_commands: days.counts.iter().sum(),
+        redis_commands: days.counts.iter().map(|(_, count)| count).sum(),
         degraded: totals.degraded || days.degraded,
     })
 }

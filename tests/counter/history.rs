@@ -104,3 +104,55 @@ fn uniques_count_a_returning_visitor_once_a_day_and_once_over_a_range() {
     assert!(estimate.abs_diff(9025) < 250, "{estimate}");
     assert_eq!(get(&isolate, "plain/uniques?key=a")["status"], 404);
 }
+
+#[test]
+fn a_day_in_another_zone_is_that_day() {
+    let (_world, isolate) = start();
+    // The 30th of December at +08:00 runs from 56 to 32 hours before the start.
+    for (by, ago) in [(1, 56 * HOUR + 1), (2, 56 * HOUR), (4, 32 * HOUR + 1), (8, 32 * HOUR)] {
+        add_ago(&isolate, by, ago);
+    }
+    let range = "from=2029-12-30T00:00:00%2B08:00&to=2029-12-30T23:59:59%2B08:00";
+    let expected = json!([{ "at": "2029-12-29T16:00:00.000Z", "value": 6 }]);
+    assert_eq!(get(&isolate, &format!("plain/series?key=a&by=day&{range}"))["points"], expected);
+    assert_eq!(get(&isolate, &format!("plain/top?{range}"))["items"][0]["score"], 6);
+    let in_utc = "plain/series?key=a&by=day&from=2029-12-29T16:00:00Z&to=2029-12-30T15:59:59Z";
+    assert_eq!(values(&get(&isolate, in_utc)["points"]), [2, 4]);
+    let refused = get(&isolate, "plain/series?by=day&from=2029-12-30T00:00:00%2B05:30");
+    assert_eq!(refused["field"], "from");
+}
+
+#[test]
+fn the_sum_and_the_top_keys_cover_any_range_without_waiting_for_cron() {
+    let (_world, isolate) = start();
+    for (key, by, ago) in [("a", 1, 0), ("b", 2, 0), ("a", 4, HOUR), ("c", 8, 60 * DAY)] {
+        add(
+            &isolate,
+            "plain",
+            json!({ "key": key, "by": by, "at": time::to_rfc3339(START - ago) }),
+        );
+    }
+    assert_eq!(values(&get(&isolate, "plain/series")["points"])[22..], [4, 3]);
+    let top = |query: &str| get(&isolate, &format!("plain/top?{query}"))["items"].take();
+    let item = |key, score| json!({ "key": key, "score": score });
+    assert_eq!(top("from=2030-01-01"), json!([item("b", 2), item("a", 1)]));
+    assert_eq!(top("from=2029-10-01&to=2029-12-31"), json!([item("c", 8), item("a", 4)]));
+    assert_eq!(top("limit=2"), json!([item("c", 8), item("a", 5)]));
+}
+
+#[test]
+fn keys_come_in_pages_and_can_be_narrowed_to_those_that_changed() {
+    let (world, isolate) = start();
+    add(&isolate, "plain", ["a", "a\n", "b", "c"].map(|key| json!({ "key": key })).into());
+    let page = |query: &str| {
+        let mut reply = get(&isolate, &format!("plain/keys?{query}"));
+        let keys = reply["keys"].as_array().unwrap().iter();
+        (keys.map(|one| json!([one["key"], one["total"]])).collect::<Value>(), reply["next"].take())
+    };
+    assert_eq!(page("limit=2"), (json!([["a", 1], ["a\n", 1]]), json!("a\n")));
+    assert_eq!(page("limit=2&after=a%0A"), (json!([["b", 1], ["c", 1]]), Value::Null));
+    world.advance(HOUR);
+    add(&isolate, "plain", json!({ "key": "b" }));
+    assert_eq!(page("changed_since=2030-01-01T00:30:00Z"), (json!([["b", 2]]), Value::Null));
+    assert_eq!(get(&isolate, "plain/keys?limit=1001")["field"], "limit");
+}

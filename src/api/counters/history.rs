@@ -1,31 +1,30 @@
-//! A key's past: its series and its uniques.
-
-use std::ops::RangeInclusive;
+//! A counter's past: its series, its uniques, its top keys and the list of all its keys.
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use weir_counter::config::Retention;
-use weir_counter::series::{Series, Step};
+use weir_counter::{KeyTotal, Ranked, Scoring};
 use weir_platform::http::Response;
 use weir_platform::time::{self, DAY, HOUR, Millis};
 
-use crate::api::{Answer, Call, Param, Query, ok};
+use super::MAX_ITEMS;
+use super::range::{TimeRange, instant};
+use crate::api::{Answer, Call, ok};
 use crate::problem::Problem;
 
-pub const FROM: Param = Param::text("from").meaning("A date or an RFC 3339 time. It is included.");
-pub const TO: Param = Param::text("to").meaning("A date or an RFC 3339 time. It is included.");
+const DEFAULT_TOP: u32 = 100;
 
 #[derive(Serialize, JsonSchema)]
 pub struct SeriesReply {
     /// Oldest first, with none left out. They start no earlier than the series is kept.
     pub points: Vec<Point>,
-    /// True when Redis did not answer, so that adds since the last flush are missing.
+    /// True when adds since the last flush may be missing.
     pub degraded: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub struct Point {
-    /// The start of the hour or UTC day.
+    /// The start of the hour or day.
     #[schemars(extend("format" = "date-time"))]
     pub at: String,
     pub value: i64,
@@ -35,81 +34,93 @@ pub struct Point {
 pub struct UniquesReply {
     /// Distinct visitors over all the days, with a standard error of 0.81%.
     pub estimate: u64,
-    /// Each day's own estimate, oldest first. They start no earlier than uniques are kept.
+    /// Each UTC day's own estimate, oldest first. They start no earlier than uniques are kept.
     pub days: Vec<Point>,
 }
 
-/// Reads a time, or a date as the first or last moment of its UTC day.
-fn instant(query: &Query, name: &str, time_of_day: &str) -> Result<Option<Millis>, Problem> {
-    let Some(text) = query.text(name) else { return Ok(None) };
-    // A query turns the plus of an offset into a space.
-    let text = match text.trim().rsplit_once(' ') {
-        Some((time, offset)) if offset.len() == "00:00".len() => [time, "+", offset].concat(),
-        _ => text.trim().into(),
-    };
-    let at = time::from_rfc3339(&text).or_else(|| time::from_rfc3339(&(text + time_of_day)));
-    let advice =
-        "must be a date like 2030-01-31 or a time like 2030-01-31T09:00:00Z, in 1970 or later";
-    at.map(Some).ok_or_else(|| Problem::invalid(name, advice))
+#[derive(Serialize, JsonSchema)]
+pub struct TopReply {
+    /// Highest score first. Ties are in order of key, bytewise.
+    pub items: Vec<Ranked>,
+    /// True when adds since the last flush may be missing.
+    pub degraded: bool,
 }
 
-/// The steps from `from` to `to`, both included, cut to those from `first_kept` until now.
-fn steps(
-    call: &Call,
-    query: &Query,
-    size: Millis,
-    default_count: u64,
-    first_kept: u64,
-) -> Result<RangeInclusive<u64>, Problem> {
-    let (from, to) = (instant(query, "from", "T00:00:00Z")?, instant(query, "to", "T23:59:59Z")?);
-    if from.zip(to).is_some_and(|(from, to)| from > to) {
-        return Err(Problem::invalid("from", "is later than `to`"));
-    }
-    let last = to.unwrap_or(Millis::MAX).min(call.cx.now()) / size;
-    let first = from.map_or((last + 1).saturating_sub(default_count), |from| from / size);
-    Ok(first.max(first_kept)..=last)
+#[derive(Serialize, JsonSchema)]
+pub struct KeysReply {
+    /// In order of key, bytewise.
+    pub keys: Vec<KeyTotal>,
+    /// The `after` for the next page, or null on the last one.
+    pub next: Option<String>,
+    /// True on the first page when adds since the last flush may be missing.
+    pub degraded: bool,
 }
 
-fn points(steps: RangeInclusive<u64>, size: Millis, values: Vec<i64>) -> Vec<Point> {
-    let point = |(step, value)| Point { at: time::to_rfc3339(step * size), value };
-    steps.zip(values).map(point).collect()
+fn points(first: Millis, step: Millis, values: Vec<i64>) -> Vec<Point> {
+    let point = |(n, value): (u64, i64)| Point { at: time::to_rfc3339(first + n * step), value };
+    (0..).zip(values).map(point).collect()
 }
 
 pub(super) async fn series(call: Call) -> Answer {
-    let cx = &call.cx;
-    let counter = call.app.counters.find(&call.name)?;
-    let query = &call.query;
+    let (cx, query, counter) = (&call.cx, &call.query, call.app.counters.find(&call.name)?);
+    let (range, kept) = (TimeRange::of(query, cx.now())?, Retention::of(counter, cx.now()));
     let is_daily = query.text("by").is_some_and(|by| by.eq_ignore_ascii_case("day"));
-    let step = if is_daily { Step::Day } else { Step::Hour };
-    let retention = Retention::of(counter, cx.now());
-    let (default_count, kept_from) = match step {
-        Step::Hour => (24, retention.hourly_from),
-        Step::Day => (30, retention.daily_from),
-    };
-    let size = step.hours() * HOUR;
-    let steps = steps(&call, query, size, default_count, kept_from / step.hours())?;
-    let hours = steps.start() * step.hours()..(steps.end() + 1) * step.hours();
-    let Series { counts, degraded } = counter.series(cx, &query.key()?, step, hours).await?;
-    let response =
-        Response::json(200, &SeriesReply { points: points(steps, size, counts), degraded });
-    Ok(response.degraded_if(degraded))
+    let (step, midnight, default_points) =
+        if is_daily { (24, range.midnight()?, 30) } else { (1, 0, 24) };
+    // Old counts are kept by the UTC day, from which no other zone's days can be worked out.
+    let kept_from = if is_daily && midnight == 0 { kept.daily_from } else { kept.hourly_from };
+    let start_of = |hour: u64| hour.saturating_sub((hour + 24 - midnight) % step);
+
+    let mut hours = range.hours(|last| start_of(last).saturating_sub((default_points - 1) * step));
+    hours.start = hours.start.max(kept_from);
+    let first = start_of(hours.start);
+    let count = if hours.is_empty() { 0 } else { (hours.end - first).div_ceil(step) };
+    let series = counter.series(cx, query.text("key"), hours).await?;
+    let mut values = vec![0_i64; count as usize];
+    for (hour, count) in series.counts {
+        if let Some(sum) = values.get_mut(((hour - first) / step) as usize) {
+            *sum = sum.saturating_add(count);
+        }
+    }
+    let (points, degraded) = (points(first * HOUR, step * HOUR, values), series.degraded);
+    Ok(Response::json(200, &SeriesReply { points, degraded }).degraded_if(degraded))
 }
 
 pub(super) async fn uniques(call: Call) -> Answer {
-    let cx = &call.cx;
-    let counter = call.app.counters.find(&call.name)?;
+    let (cx, query, counter) = (&call.cx, &call.query, call.app.counters.find(&call.name)?);
     if !counter.uniques {
         let detail = format!("the counter {:?} does not have `uniques = true`", counter.name);
         return Err(Problem::new(404, detail));
     }
-    let query = &call.query;
-    let days = steps(&call, query, DAY, 1, counter.first_uniques_day(cx.now()))?;
-    let mut ranges: Vec<_> = days.clone().map(|day| day..=day).collect();
-    if ranges.len() > 1 {
-        ranges.push(days.clone());
-    }
-    let estimates = counter.estimate_uniques(cx, &query.key()?, ranges).await?;
-    let estimate = estimates.last().copied().unwrap_or_default();
-    let values = estimates.into_iter().map(u64::cast_signed).collect();
-    ok(&UniquesReply { estimate, days: points(days, DAY, values) })
+    let hours = TimeRange::of(query, cx.now())?.hours(|last| last);
+    let days = (hours.start / 24).max(counter.first_uniques_day(cx.now()))..hours.end.div_ceil(24);
+    let (estimate, each_day) = counter.estimate_uniques(cx, &query.key()?, days.clone()).await?;
+    let values = each_day.into_iter().map(u64::cast_signed).collect();
+    ok(&UniquesReply { estimate, days: points(days.start * DAY, DAY, values) })
+}
+
+pub(super) async fn top(call: Call) -> Answer {
+    let (cx, query, counter) = (&call.cx, &call.query, call.app.counters.find(&call.name)?);
+    let hours = TimeRange::of(query, cx.now())?.hours(|_| 0);
+    let scoring = match query.text("from").or(query.text("to")) {
+        Some(_) => Scoring::Hours { start: hours.start, end: hours.end },
+        None => Scoring::AllTime,
+    };
+    let degraded = !counter.catch_up(cx).await;
+    let items = counter.top(cx, scoring, query.get("limit").unwrap_or(DEFAULT_TOP)).await?;
+    Ok(Response::json(200, &TopReply { items, degraded }).degraded_if(degraded))
+}
+
+pub(super) async fn keys(call: Call) -> Answer {
+    let (cx, query, counter) = (&call.cx, &call.query, call.app.counters.find(&call.name)?);
+    let (after, limit) =
+        (query.text("after").unwrap_or_default(), query.get("limit").unwrap_or(MAX_ITEMS));
+    let changed_since = instant(query, "changed_since", "00:00:00")?.map_or(0, |since| since.at);
+    let degraded = after.is_empty() && !counter.catch_up(cx).await;
+    // One more than was asked for tells whether this page is the last.
+    let mut keys = counter.keys(cx, after, changed_since, limit + 1).await?;
+    let has_more = keys.len() > limit;
+    keys.truncate(limit);
+    let next = keys.last().filter(|_| has_more).map(|last| last.key.clone());
+    Ok(Response::json(200, &KeysReply { keys, next, degraded }).degraded_if(degraded))
 }

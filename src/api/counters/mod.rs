@@ -3,6 +3,7 @@
 mod badge;
 mod history;
 mod public;
+mod range;
 
 use std::collections::BTreeMap;
 
@@ -18,7 +19,8 @@ use weir_platform::input::{Key, Whole};
 use weir_platform::time::{self, MINUTE, Millis};
 use weir_platform::{Invalid, json};
 
-use self::history::{FROM, SeriesReply, TO, UniquesReply};
+use self::history::{KeysReply, SeriesReply, TopReply, UniquesReply};
+use self::range::{FROM, TO};
 use super::{Answer, Call, Endpoint, OneOrMany, Param, accepted, endpoint, ok};
 use crate::problem::Problem;
 
@@ -40,11 +42,26 @@ pub const ENDPOINTS: &[Endpoint] = &[
         },
     ),
     endpoint!(GET "/counters/{name}/series", Api, "getSeries", history::series)
-        .query(&[Param::KEY, FROM, TO, Param::choice("by", &["hour", "day"])])
+        .query(&[
+            Param::key("key").meaning("Default: the sum of all keys"),
+            FROM,
+            TO,
+            Param::choice("by", &["hour", "day"]),
+        ])
         .describe(|op| op.reply::<SeriesReply>(200, "Counts")),
     endpoint!(GET "/counters/{name}/uniques", Api, "getUniques", history::uniques)
         .query(&[Param::KEY, FROM, TO])
         .describe(|op| op.reply::<UniquesReply>(200, "Visitors")),
+    endpoint!(GET "/counters/{name}/top", Api, "getTop", history::top)
+        .query(&[FROM, TO, LIMIT.meaning("Default: 100")])
+        .describe(|op| op.reply::<TopReply>(200, "The highest keys of the range, or of all time")),
+    endpoint!(GET "/counters/{name}/keys", Api, "listKeys", history::keys)
+        .query(&[
+            Param::text("after").meaning("The last page's `next`"),
+            LIMIT.meaning("Default: 1,000"),
+            Param::text("changed_since").meaning("A date or an RFC 3339 time"),
+        ])
+        .describe(|op| op.reply::<KeysReply>(200, "A page of keys with their totals")),
     endpoint!(GET "/counters/{name}/badge.svg", Open, "getBadge", public::badge)
         .query(&[Param::KEY, Param::text("label").meaning("Up to 64 characters")])
         .describe(|op| op.key_unless_public().raw_reply("The total", "image/svg+xml")),
@@ -52,6 +69,8 @@ pub const ENDPOINTS: &[Endpoint] = &[
         .query(&[Param::KEY])
         .describe(|op| op.empty_reply(204, "Taken")),
 ];
+
+const LIMIT: Param = Param::number("limit", 1, MAX_ITEMS as u64);
 
 type Amount = Whole<{ -MAX_TOTAL }, MAX_TOTAL>;
 

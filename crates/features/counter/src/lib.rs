@@ -9,6 +9,7 @@ mod batch;
 mod buffer;
 pub mod config;
 pub mod flush;
+mod list;
 mod rank;
 pub mod read;
 pub mod series;
@@ -23,6 +24,7 @@ use weir_redis::Redis;
 
 pub use self::buffer::Backlog;
 use self::config::{CounterRule, INTERNAL};
+pub use self::list::KeyTotal;
 pub use self::rank::{Ranked, Scoring};
 
 /// The largest total, either side of zero. JSON, Lua and D1's client are all exact up to it.

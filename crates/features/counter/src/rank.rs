@@ -20,6 +20,11 @@ const RANK_WINDOW: &str = "
     WHERE counter = ?1 AND span = 1 AND hour > ?3 - ?4 AND hour <= ?3
     GROUP BY key HAVING score != 0 ORDER BY score DESC, key LIMIT ?2";
 
+const RANK_HOURS: &str = "
+    SELECT key, sum(count) AS score FROM counter_series
+    WHERE counter = ?1 AND span IN (1, 24) AND hour >= ?3 AND hour < ?4
+    GROUP BY key HAVING score != 0 ORDER BY score DESC, key LIMIT ?2";
+
 // Rounded, so that scores which differ only by the order of their additions tie.
 const RANK_TRENDING: &str = "
     SELECT held.key AS key, round(sum(count * weight.value), 6) AS score
@@ -30,6 +35,11 @@ const RANK_TRENDING: &str = "
 #[derive(Clone, Copy)]
 pub enum Scoring {
     AllTime,
+    /// From the hour `start` up to, but without, the hour `end`.
+    Hours {
+        start: u64,
+        end: u64,
+    },
     /// The current hour and those before it.
     Window(Span),
     /// A count that is `half_life` old scores half.
@@ -49,7 +59,7 @@ pub struct Ranked {
 
 impl Counter {
     /// Highest score first. Ties are in order of key, bytewise.
-    pub async fn rank(
+    pub async fn top(
         self,
         cx: &Context,
         scoring: Scoring,
@@ -58,6 +68,7 @@ impl Counter {
         let (query, hour) = (|sql| Statement::new(sql).bind(self.name).bind(top), cx.now() / HOUR);
         let statement = match scoring {
             Scoring::AllTime => query(RANK_ALL),
+            Scoring::Hours { start, end } => query(RANK_HOURS).bind(start).bind(end),
             Scoring::Window(window) => query(RANK_WINDOW).bind(hour).bind(window.millis() / HOUR),
             Scoring::Trending { window, half_life } => {
                 query(RANK_TRENDING).bind(hour).bind(weights(window, half_life))

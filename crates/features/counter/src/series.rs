@@ -43,32 +43,22 @@ const DELETE_OLD: &str = "
       WHERE counter = ?1 AND span = ?4 AND hour < ?2 ORDER BY hour, key LIMIT ?3
     )";
 
-/// The span of each point. Days are in UTC.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Step {
-    Hour,
-    Day,
-}
-
-impl Step {
-    pub fn hours(self) -> u64 {
-        if self == Self::Hour { 1 } else { 24 }
-    }
-}
+const SUMS: &str = "
+    SELECT hour, sum(count) AS count FROM counter_series
+    WHERE counter = ?1 AND span IN (1, 24) AND hour >= ?2 AND hour < ?3 GROUP BY span, hour";
 
 pub struct Series {
-    /// One for each step, in order.
-    pub counts: Vec<i64>,
+    /// Hours and amounts, in no order. An hour may come more than once.
+    pub counts: Vec<(u64, i64)>,
     pub degraded: bool,
 }
 
 impl Counter {
-    /// `hours` are counted from 1970, and start and end on a step.
+    /// One key's counts, or the sum of all keys. `hours` are counted from 1970.
     pub async fn series(
         self,
         cx: &Context,
-        key: &str,
-        step: Step,
+        key: Option<&str>,
         hours: Range<u64>,
     ) -> Result<Series, StoreError> {
         #[derive(Deserialize)]
@@ -76,6 +66,13 @@ impl Counter {
             hour: u64,
             count: i64,
         }
+        let Some(key) = key else {
+            let degraded = !self.catch_up(cx).await;
+            let sums =
+                cx.sql(Statement::new(SUMS).bind(self.name).bind(hours.start).bind(hours.end));
+            let counts = sums.await?.decode::<Row>()?.into_iter().map(|row| (row.hour, row.count));
+            return Ok(Series { counts: counts.collect(), degraded });
+        };
         self.shared.send_views_now(cx, Some(self)).await;
         let statement = || {
             let statement = Statement::new(SERIES).bind(self.name).bind(buffer::to_stored_key(key));
@@ -84,13 +81,7 @@ impl Counter {
         let reading = self.read(cx, &[key], Some(&statement)).await?;
         let stored = reading.rows.decode::<Row>()?.into_iter().map(|row| (row.hour, row.count));
         let pending = reading.tallies.into_iter().flat_map(|tally| tally.pending.hours);
-        let mut counts =
-            vec![0_i64; (hours.end.saturating_sub(hours.start) / step.hours()) as usize];
-        for (hour, count) in stored.chain(pending).filter(|(hour, _)| hours.contains(hour)) {
-            if let Some(sum) = counts.get_mut(((hour - hours.start) / step.hours()) as usize) {
-                *sum = sum.saturating_add(count);
-            }
-        }
+        let counts = stored.chain(pending).filter(|(hour, _)| hours.contains(hour)).collect();
         Ok(Series { counts, degraded: reading.is_degraded })
     }
 }

@@ -31,16 +31,21 @@ impl Counter {
         self.shared.redis.run(cx, op.repeatable()).await
     }
 
-    /// One estimate for each range of days, which are counted from 1970. Each costs one command.
+    /// The estimate over all the days, which are counted from 1970, and each day's own.
     pub async fn estimate_uniques(
         self,
         cx: &Context,
         key: &str,
-        ranges: Vec<RangeInclusive<u64>>,
-    ) -> Result<Vec<u64>, RedisError> {
+        days: std::ops::Range<u64>,
+    ) -> Result<(u64, Vec<u64>), RedisError> {
+        let whole = (days.end > days.start + 1).then(|| days.start..=days.end - 1);
+        let ranges = days.clone().map(|day| day..=day).chain(whole);
         self.shared.send_views_now(cx, Some(self)).await;
-        let counts = ranges.into_iter().map(|days| self.on_days(cx, "PFCOUNT", key, days));
-        join_all(counts).await.into_iter().collect()
+        let counts = ranges.map(|days| self.on_days(cx, "PFCOUNT", key, days));
+        let mut counts: Vec<u64> = join_all(counts).await.into_iter().collect::<Result<_, _>>()?;
+        let whole = counts.last().copied().unwrap_or_default();
+        counts.truncate(days.count());
+        Ok((whole, counts))
     }
 
     pub(crate) async fn erase_uniques(self, cx: &Context, key: &str) -> Result<(), RedisError> {

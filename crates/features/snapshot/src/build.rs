@@ -29,7 +29,7 @@ impl Snapshots {
         let (counter, built_at) =
             (self.counters.find(&ranking.counter).map_err(|error| error.0)?, cx.now());
         let items =
-            counter.rank(cx, scoring, ranking.top).await.map_err(|error| error.to_string())?;
+            counter.top(cx, scoring, ranking.top).await.map_err(|error| error.to_string())?;
         let snapshot =
             Snapshot::new(fence, built_at, "application/json", json::to_string(&items).as_bytes());
         self.store.put(cx, &Place::of_ranking(ranking), snapshot).await?;
