@@ -16,6 +16,8 @@ use weir_snapshot::Snapshots;
 use weir_topic::Topics;
 
 use crate::config::Config;
+use crate::gateway::jwt::Jwt;
+use crate::gateway::keyless::{Allowance, Replies};
 use crate::metrics::Reporter;
 
 /// Every text binding that Weir reads.
@@ -51,6 +53,10 @@ pub struct App {
     pub queues: &'static Queues,
     pub topics: Topics,
     pub metrics: Reporter,
+
+    pub jwt: Jwt,
+    pub allowance: Allowance,
+    pub replies: Replies,
 }
 
 /// These last as long as the isolate, and work that outlives its request borrows them.
@@ -126,6 +132,9 @@ impl App {
             cron_leases: Locks::new(redis, Scope::Cron),
             topics: Topics::new(&config.topics, redis, queues),
             metrics: Reporter::new(&isolate.metrics, counters, redis),
+            jwt: Jwt::new(&config.jwt, binding("WEIR_JWT_SECRET"), origin, edge),
+            allowance: Allowance::new()?,
+            replies: Replies::new(edge),
             config,
             isolate,
             secrets,

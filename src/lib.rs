@@ -44,6 +44,13 @@ pub async fn handle(app: &'static App, cx: Context, request: Request) -> Respons
     response
 }
 
+/// Whether a wrapped handler can be given this request as it is, with no part for Weir.
+pub fn ignores(app: &'static App, request: &Request) -> bool {
+    own_path(request.path()).is_none()
+        && gateway::ignores(app, request)
+        && app.origin.needs_no_copy(request)
+}
+
 /// Answers an API call from the user's own code in this Worker, which needs no key.
 pub async fn call(app: &'static App, cx: Context, request: Request) -> Response {
     let response = api::handle(app, &cx, &request, api::Caller::InProcess).await;

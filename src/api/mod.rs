@@ -8,6 +8,7 @@ mod call;
 mod counters;
 mod endpoint;
 mod event_stream;
+mod keyless;
 mod limits;
 mod locks;
 pub mod openapi;
@@ -26,6 +27,7 @@ pub use self::endpoint::Endpoint;
 use self::endpoint::endpoint;
 use self::query::{Param, Query};
 use crate::app::App;
+use crate::gateway::cors;
 use crate::problem::Problem;
 
 pub type Answer = Result<Response, Problem>;
@@ -84,6 +86,9 @@ async fn dispatch(app: &'static App, cx: &Context, request: &Request, caller: Ca
             }
             Err(invalid) => return Err(invalid.into()),
         };
+        if keyless::is_costly(endpoint, &call) {
+            return Ok(Box::pin(keyless::answer(endpoint, call)).await);
+        }
         return (endpoint.handler)(call).await;
     }
     if other_methods.is_empty() {
@@ -94,7 +99,8 @@ async fn dispatch(app: &'static App, cx: &Context, request: &Request, caller: Ca
     Ok(Response::from(problem).with("allow", allowed))
 }
 
-fn for_any_site(response: Response) -> Response {
+fn for_any_site(mut response: Response) -> Response {
+    cors::expose_limit_headers(&mut response);
     response.with("access-control-allow-origin", "*")
 }
 

@@ -16,6 +16,7 @@ use weir_snapshot::config::{RankingRule, SnapshotRule};
 use weir_topic::config::TopicRule;
 
 use crate::gateway::config::{Route, route_errors};
+use crate::gateway::jwt::JwtSettings;
 
 /// Weir's configuration.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -26,6 +27,7 @@ pub struct Config {
     /// "paid" lets one invocation make more subrequests and D1 queries.
     pub workers_plan: WorkersPlan,
     pub redis: RedisSettings,
+    pub jwt: JwtSettings,
     pub limits: Section<LimitRule>,
     pub counters: Section<CounterRule>,
     pub rankings: Section<RankingRule>,
@@ -67,6 +69,11 @@ impl Config {
         Ok(config)
     }
 
+    /// Whether any route reads a bearer token's claims.
+    pub fn uses_jwt(&self) -> bool {
+        self.routes.iter().flat_map(|route| &route.limits).any(|limit| limit.reads_jwt())
+    }
+
     /// Each feature checks its own rules. What one rule says of another is checked here.
     fn errors(&self, has_bound_origin: bool) -> Vec<Invalid> {
         let (prefix, has_origin) = (&self.redis.prefix, has_bound_origin || self.origin.is_some());
@@ -75,6 +82,10 @@ impl Config {
         let origin = self.origin.as_deref().map(http::base_url).transpose();
         let own = [
             origin.map(drop).map_err(|cause| Invalid::new("origin", cause)),
+            self.jwt
+                .jwks_url
+                .as_ref()
+                .map_or(Ok(()), |url| check_target("jwt.jwks_url", url, has_origin)),
             self.redis.timeout.check("redis.timeout", 10..=20 * SECOND),
             Invalid::unless(
                 is_prefix,

@@ -1,9 +1,14 @@
 //! `[[routes]]`.
 
+use std::collections::BTreeSet;
+use std::fmt;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::conditions::{HostPattern, QueryPattern};
 use super::pattern::Pattern;
+use super::route_limit::{By, RouteLimit};
 use super::views::Count;
 use crate::config::Config;
 use weir_platform::http::is_token;
@@ -14,8 +19,13 @@ const MAX_LIMITS: usize = 16;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Route {
-    /// `{id}` matches one segment; `{*rest}` matches the remainder, which may be empty.
+    /// `{id}` matches one segment or a part of one, `{.format}` an optional extension, and
+    /// `{*rest}` the remainder, which may be empty.
     pub path: Pattern,
+    /// Default: any.
+    pub host: Option<HostPattern>,
+    #[serde(default)]
+    pub query: QueryPattern,
     /// Default: all. GET includes HEAD.
     pub methods: Option<Vec<String>>,
     /// A request is charged to all of them or to none.
@@ -30,28 +40,6 @@ pub struct Route {
     pub ranking: Option<String>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct RouteLimit {
-    pub name: String,
-    #[serde(default)]
-    pub by: By,
-    /// The units that one request uses. Default: 1.
-    pub cost: Option<u64>,
-}
-
-/// Who is limited: "ip" (the default), "header:<name>", "cookie:<name>", "param:<name>" or "route".
-#[derive(Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-pub enum By {
-    #[default]
-    Ip,
-    Header(String),
-    Cookie(String),
-    Param(String),
-    Route,
-}
-
 /// The names of what a route tells its clients apart by.
 #[derive(Default)]
 pub struct LimitedBy<'a> {
@@ -60,38 +48,27 @@ pub struct LimitedBy<'a> {
     pub cookies: Vec<&'a str>,
 }
 
-impl TryFrom<String> for By {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        let (kind, name) = text.split_once(':').unwrap_or((&text, ""));
-        match (&*kind.trim().to_ascii_lowercase(), name.trim()) {
-            ("ip", "") => Ok(Self::Ip),
-            ("route", "") => Ok(Self::Route),
-            ("header", name) if is_token(name) => Ok(Self::Header(name.to_ascii_lowercase())),
-            ("cookie", name) if is_token(name) => Ok(Self::Cookie(name.into())),
-            ("param", name) if is_token(name) => Ok(Self::Param(name.into())),
-            _ => {
-                let valid = ["ip", "route", "header:<name>", "cookie:<name>", "param:<name>"];
-                Err(format!("unknown value {text:?}; {}", suggest(&text, valid.into_iter())))
-            }
-        }
-    }
-}
-
 pub fn route_errors(config: &Config) -> Vec<Invalid> {
     let of_route = |(index, route): (usize, &Route)| {
-        let errors = route.checks(config).into_iter().filter_map(Result::err);
+        let reachable = route.check_reachable(config.routes.get(..index).unwrap_or_default());
+        let errors = route.checks(config).into_iter().chain([reachable]).filter_map(Result::err);
         errors.map(move |error| error.within(&format!("routes[{index}]")))
     };
     config.routes.iter().enumerate().flat_map(of_route).collect()
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let host = self.host.as_ref().map_or("", HostPattern::as_str);
+        write!(out, "{host}{}{}", self.path.text, self.query)
+    }
 }
 
 impl Route {
     pub fn takes(&self, method: &str) -> bool {
         let is_same = |listed: &String| {
             listed.eq_ignore_ascii_case(method)
-                || (method == "HEAD" && listed.eq_ignore_ascii_case("GET"))
+                || (method.eq_ignore_ascii_case("HEAD") && listed.eq_ignore_ascii_case("GET"))
         };
         self.methods.as_ref().is_none_or(|methods| methods.iter().any(is_same))
     }
@@ -103,7 +80,11 @@ impl Route {
             match &limit.by {
                 By::Header(name) => names.headers.push(name),
                 By::Cookie(name) => names.cookies.push(name),
-                By::Ip | By::Param(_) | By::Route => {}
+                By::Ip | By::Route | By::Country | By::Param(_) | By::Query(_) => {}
+                By::Body(_) | By::Jwt(_) => {}
+            }
+            if limit.reads_jwt() {
+                names.headers.push("authorization");
             }
         }
         names
@@ -130,22 +111,43 @@ impl Route {
             },
         ];
         checks.extend(self.limits.iter().enumerate().map(|(index, limit)| {
-            self.validate_limit(config, limit)
-                .map_err(|error| error.within(&format!("limits[{index}]")))
+            limit.check(config, self).map_err(|error| error.within(&format!("limits[{index}]")))
         }));
         checks.extend(self.count.iter().flat_map(|count| count.checks(config, self)));
         checks
     }
 
-    fn validate_limit(&self, config: &Config, limit: &RouteLimit) -> Checked {
-        let largest = config.limits.require("name", &limit.name)?.largest_cost();
-        if limit.cost.is_some_and(|cost| !(1..=largest).contains(&cost)) {
-            return Err(Invalid::new("cost", format!("must be from 1 to the limit's {largest}")));
-        }
-        match &limit.by {
-            By::Param(name) => self.require_param("by", name),
-            _ => Ok(()),
-        }
+    /// Fails if earlier routes take every request that this one could.
+    fn check_reachable(&self, earlier: &[Self]) -> Checked {
+        let wider: Vec<_> = earlier.iter().filter(|route| route.covers_urls_of(self)).collect();
+        let taker = |method: &String| wider.iter().find(|route| route.takes(method)).copied();
+        let takers: Option<BTreeSet<_>> = match &self.methods {
+            Some(methods) => {
+                methods.iter().map(|method| taker(method).map(Self::to_string)).collect()
+            }
+            None => wider
+                .iter()
+                .find(|route| route.methods.is_none())
+                .map(|route| [route.to_string()].into()),
+        };
+        let Some(takers) = takers.filter(|takers| !takers.is_empty()) else { return Ok(()) };
+        let takers = Vec::from_iter(takers).join(" and ");
+        Err(Invalid::new(
+            "path",
+            format!(
+                "the route {self} is unreachable: all its requests go to {takers}, and the first \
+                 match wins; move it up, or merge the routes"
+            ),
+        ))
+    }
+
+    fn covers_urls_of(&self, other: &Self) -> bool {
+        let covers_host = |host: &HostPattern| {
+            other.host.as_ref().is_some_and(|other| host.matches(other.as_str()))
+        };
+        self.host.as_ref().is_none_or(covers_host)
+            && self.query.covers(&other.query)
+            && self.path.covers(&other.path)
     }
 
     pub(super) fn require_param(&self, field: &str, name: &str) -> Checked {

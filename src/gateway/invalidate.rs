@@ -44,7 +44,7 @@ async fn invalidate(
     }
     let mut is_degraded = false;
     for target in targets {
-        let Some(cache) = cache_of(app, &target) else { continue };
+        let Some(cache) = cache_of(app, request, &target) else { continue };
         // Anyone can send a POST, and a purge makes every isolate check its pages again.
         if cache.may_hold_page(cx, request, &target).await
             && !purge_page(app, cx, cache, &target).await
@@ -82,8 +82,8 @@ async fn retry(app: &'static App, cx: Context, cache: Cache, target: String) {
     cx.warn("cache_invalidation_lost", &detail);
 }
 
-fn cache_of(app: &'static App, target: &str) -> Option<Cache> {
-    let matched = route::find(app.config, "GET", split_target(target).0).served?;
+fn cache_of(app: &'static App, request: &Request, target: &str) -> Option<Cache> {
+    let matched = route::find(app.config, "GET", request.host_name(), target).served?;
     app.caches.find(matched.route.cache.as_deref()?).ok()
 }
 

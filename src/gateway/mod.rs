@@ -1,38 +1,89 @@
 //! The gateway: limits, caches and counts a site's requests by route.
 
+// Which route a request meets.
+mod conditions;
 pub mod config;
 pub mod explain;
-mod invalidate;
-pub(crate) mod limit_headers;
-pub(crate) mod limits;
-mod pages;
 pub mod pattern;
 pub mod route;
+
+// Who is calling, and whether they may.
+mod body_field;
+mod caller;
+pub mod jwt;
+pub mod keyless;
+pub(crate) mod limit_headers;
+pub(crate) mod limits;
+pub mod route_limit;
+
+// What a request really cost.
+pub mod cost_scanner;
+
+// Weir's own answers.
+pub(crate) mod cors;
+pub(crate) mod refusal;
+
+// Pages and their views.
+mod invalidate;
+mod pages;
 pub(crate) mod views;
 
 use std::pin::pin;
 
 use futures_util::future::{join, maybe_done, poll_immediate};
 use weir_platform::Context;
-use weir_platform::http::{Forward, HeadersExt, Request, Response};
+use weir_platform::http::{Body, Forward, HeadersExt, Request, Response, matches_etag};
 use weir_platform::time::{Millis, SECOND};
 
 use self::config::Route;
+use self::refusal::refuse;
 use self::route::Matches;
 use crate::api::{Answer, snapshots};
 use crate::app::App;
 use crate::problem::Problem;
 
-/// How long a ranking or snapshot route is served from the isolate's memory.
+/// How long a ranking or snapshot route is served without reading Redis again.
 const SNAPSHOT_MEMORY: Millis = SECOND;
 
 pub async fn handle(app: &'static App, cx: &Context, request: &Request) -> Response {
-    let routes = route::find(app.config, request.method(), request.path());
-    let answer = match routes.is_empty() {
-        true => pass(app, cx, request).await,
-        false => Box::pin(serve(app, cx, request, &routes)).await,
+    let routes = routes_for(app, request.method(), request);
+    let answer = match cors::preflight_method(request) {
+        Some(method) => {
+            let routes = [routes, routes_for(app, &method, request)];
+            Box::pin(serve_preflight(app, cx, request, &routes)).await
+        }
+        None if routes.is_empty() => pass(app, cx, request).await,
+        None => Box::pin(serve(app, cx, request, &routes)).await,
     };
-    invalidate::after(app, cx, request, answer.unwrap_or_else(Response::from)).await
+    let mut response = answer.unwrap_or_else(|problem| refuse(request, problem));
+    cors::let_pages_read(request, &mut response);
+    invalidate::after(app, cx, request, response).await
+}
+
+/// Whether [`handle`] would only pass the request on, and do nothing about the response.
+pub fn ignores(app: &'static App, request: &Request) -> bool {
+    let may_change_pages =
+        !matches!(request.method(), "GET" | "HEAD") && !app.config.caches.is_empty();
+    !may_change_pages
+        && request.method() != "OPTIONS"
+        && routes_for(app, request.method(), request).is_empty()
+}
+
+fn routes_for(app: &'static App, method: &str, request: &Request) -> Matches<'static> {
+    route::find(app.config, method, request.host_name(), request.path_and_query())
+}
+
+/// `routes` are those of the preflight itself, and of the request that it asks about.
+async fn serve_preflight(
+    app: &'static App,
+    cx: &Context,
+    request: &Request,
+    routes: &[Matches<'static>],
+) -> Answer {
+    match limits::admit_preflight(app, cx, request, routes).await {
+        Ok(()) => pass(app, cx, request).await,
+        Err(refusal) => Ok(refusal),
+    }
 }
 
 /// Streams the request to the origin and the response back.
@@ -48,7 +99,8 @@ async fn serve(
     request: &Request,
     routes: &Matches<'static>,
 ) -> Answer {
-    let mut admission = pin!(maybe_done(limits::admit(app, cx, request, routes)));
+    let checks = limits::checks_for(app, cx, request, routes).await?;
+    let mut admission = pin!(maybe_done(limits::admit(app, cx, request, &checks)));
     // A refusal from memory must cost no cache lookup. Any other shares a trip with it.
     poll_immediate(admission.as_mut()).await;
     let is_refused = matches!(admission.as_mut().output_mut(), Some(Err(_)));
@@ -66,7 +118,9 @@ async fn serve(
     };
     let mut response = match lookup {
         Some(lookup) => pages::serve(cx, request, lookup).await,
-        None => serve_uncached(app, cx, request, route).await.unwrap_or_else(Response::from),
+        None => serve_uncached(app, cx, request, route)
+            .await
+            .unwrap_or_else(|problem| refuse(request, problem)),
     };
     if let Some(matched) = &routes.served {
         views::count(app, cx, request, matched, &response);
@@ -85,15 +139,42 @@ async fn serve_uncached(
     request: &Request,
     route: Option<&Route>,
 ) -> Answer {
-    let response = match route.map_or((&None, &None), |route| (&route.snapshot, &route.ranking)) {
-        (None, None) => return pass(app, cx, request).await,
+    match route.map_or((&None, &None), |route| (&route.snapshot, &route.ranking)) {
+        (None, None) => pass(app, cx, request).await,
         _ if !matches!(request.method(), "GET" | "HEAD") => {
             let problem = Problem::new(405, "this path takes only GET and HEAD");
-            return Ok(Response::from(problem).with("allow", "GET, HEAD"));
+            Ok(Response::from(problem).with("allow", "GET, HEAD"))
         }
-        (Some(name), _) => snapshots::snapshot(app, cx, request, name, SNAPSHOT_MEMORY).await?,
-        (_, Some(name)) => snapshots::ranking(app, cx, request, name, SNAPSHOT_MEMORY).await?,
+        (Some(name), _) => {
+            let read = async || snapshots::snapshot(app, cx, request, name, SNAPSHOT_MEMORY).await;
+            serve_built(app, cx, request, &["snapshot:", name].concat(), read).await
+        }
+        (_, Some(name)) => {
+            let read = async || snapshots::ranking(app, cx, request, name, SNAPSHOT_MEMORY).await;
+            serve_built(app, cx, request, &["ranking:", name].concat(), read).await
+        }
+    }
+}
+
+/// Serves what cron has built. All visitors share one read of it, so no address needs a limit.
+async fn serve_built(
+    app: &'static App,
+    cx: &Context,
+    request: &Request,
+    key: &str,
+    read: impl AsyncFnOnce() -> Answer,
+) -> Answer {
+    let make = async || Ok(read().await?);
+    let response = app.replies.get_or_make(cx, key, SNAPSHOT_MEMORY, make).await;
+    let Some(etag) = response.headers.text("etag") else {
+        return match response.status {
+            503 => Err(Problem::outage("")),
+            _ => Ok(response.with("cache-control", "no-store")),
+        };
     };
-    let is_built = response.headers.contains_key("etag");
-    Ok(response.with("cache-control", if is_built { "no-cache" } else { "no-store" }))
+    let has_it =
+        request.header("if-none-match").is_some_and(|field| matches_etag(&field, Some(etag)));
+    let response =
+        if has_it { Response { status: 304, body: Body::Empty, ..response } } else { response };
+    Ok(response.with("cache-control", "no-cache"))
 }

@@ -1,7 +1,11 @@
 //! Finds the route that a request meets.
 
+use weir_platform::path::split_target;
+
+use super::conditions::Fit;
 use super::config::Route;
 use super::pattern::Segments;
+use super::route_limit::RouteLimit;
 use crate::config::Config;
 
 pub struct Matched<'a> {
@@ -12,19 +16,34 @@ pub struct Matched<'a> {
 pub struct Matches<'a> {
     /// The route that answers the request.
     pub served: Option<Matched<'a>>,
-    /// Others that the origin may take the path for. Their limits apply too.
+    /// Others that the origin may take the URL for. Their limits apply too.
     lookalikes: Vec<Matched<'a>>,
 }
 
-pub fn find<'a>(config: &'a Config, method: &str, path: &str) -> Matches<'a> {
-    let first_match = |segments: &Segments| {
-        let meets = |route: &&Route| route.path.matches(segments) && route.takes(method);
-        let route = config.routes.iter().find(meets)?;
-        Some(Matched { route, params: route.path.capture(segments) })
+/// `host` has no port, and `target` is a path with its query.
+pub fn find<'a>(config: &'a Config, method: &str, host: &str, target: &str) -> Matches<'a> {
+    let (path, query) = split_target(target);
+    let mut lookalikes = Vec::new();
+    let mut first_match = |segments: &Segments| {
+        let candidates = config.routes.iter().filter(|route| {
+            route.path.matches(segments)
+                && route.takes(method)
+                && route.host.as_ref().is_none_or(|pattern| pattern.matches(host))
+        });
+        for route in candidates {
+            let matched = || Matched { route, params: route.path.capture(segments) };
+            match route.query.fit(query) {
+                Fit::Yes => return Some(matched()),
+                Fit::Maybe => lookalikes.push(matched()),
+                Fit::No => {}
+            }
+        }
+        None
     };
     let segments = Segments::of(path);
     let served = first_match(&segments);
-    let lookalikes = segments.other_readings().iter().filter_map(first_match).collect();
+    let others: Vec<_> = segments.other_readings().iter().filter_map(first_match).collect();
+    lookalikes.extend(others);
     Matches { served, lookalikes }
 }
 
@@ -33,7 +52,13 @@ impl<'a> Matches<'a> {
         self.iter().next().is_none()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Matched<'a>> {
+    /// Each entry of each route's `limits`.
+    pub fn limits(&self) -> impl Iterator<Item = (&Matched<'a>, &'a RouteLimit)> {
+        self.iter()
+            .flat_map(|matched| matched.route.limits.iter().map(move |listed| (matched, listed)))
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &Matched<'a>> {
         self.served.iter().chain(&self.lookalikes)
     }
 }

@@ -10,11 +10,11 @@ use js_sys::Uint8Array;
 use wasm_bindgen::{JsCast, JsValue};
 use web_sys::{AbortController, AbortSignal, RequestInit, RequestRedirect};
 use weir_platform::host::{FetchError, Fetched, RestCall, RestReply};
-use weir_platform::http::{Chunks, HeaderEdits, HeaderMap, HeadersExt, Outgoing, Upstream};
+use weir_platform::http::{Chunks, HeaderEdits, HeaderMap, HeadersExt, Outgoing, Upstream, Watch};
 use weir_platform::time::Millis;
 
-use super::js::{self, Fetcher, JsRequest, JsResponse, Message};
-use super::{body, executor, wait};
+use super::js::{self, Fetcher, JsHeaders, JsRequest, JsResponse, Message};
+use super::{body, executor, wait, watch};
 
 const SYNC_TOKEN: &str = "upstash-sync-token";
 
@@ -85,8 +85,16 @@ pub async fn until_headers(
             response
         }
     };
-    let response = response.map_err(failure)?.unchecked_into();
-    Ok(Box::new(JsUpstream { response, is_relayed: Cell::new(false), reads: Rc::default() }))
+    let response: Message = response.map_err(failure)?.unchecked_into();
+    let (status, headers) =
+        (response.unchecked_ref::<web_sys::Response>().status(), response.headers());
+    Ok(Box::new(JsUpstream {
+        response,
+        status,
+        headers,
+        is_relayed: Cell::new(false),
+        reads: Rc::default(),
+    }))
 }
 
 /// A fetched response's headers are read-only. The copy keeps its stream and any WebSocket.
@@ -98,12 +106,19 @@ pub fn editable(response: &Message) -> Option<Message> {
 
 pub struct JsUpstream {
     response: Message,
+    /// Kept, since each look at the response would be a call into JavaScript.
+    status: u16,
+    headers: JsHeaders,
     is_relayed: Cell<bool>,
     /// Shared with each read that is under way.
     reads: Rc<()>,
 }
 
 impl JsUpstream {
+    fn set_response(&mut self, response: Message) {
+        (self.headers, self.response) = (response.headers(), response);
+    }
+
     pub fn relay(&self) -> Message {
         self.is_relayed.set(true);
         let is_being_read = Rc::strong_count(&self.reads) > 1;
@@ -117,21 +132,21 @@ impl JsUpstream {
 
 impl Upstream for JsUpstream {
     fn status(&self) -> u16 {
-        self.response.unchecked_ref::<web_sys::Response>().status()
+        self.status
     }
 
     fn header(&self, name: &str) -> Option<String> {
-        self.response.headers().one(name)
+        self.headers.one(name)
     }
 
     fn headers(&self) -> HeaderMap {
-        self.response.headers().all()
+        self.headers.all()
     }
 
     fn edit_headers(&mut self, edits: HeaderEdits) {
         if let Some(copy) = editable(&self.response) {
-            copy.headers().edit(edits);
-            self.response = copy;
+            self.set_response(copy);
+            self.headers.edit(edits);
         }
     }
 
@@ -141,6 +156,16 @@ impl Upstream for JsUpstream {
         body::chunks(copy.map(JsCast::unchecked_into))
             .inspect(move |_| _ = &under_way)
             .boxed_local()
+    }
+
+    fn watch_body(&mut self, how: Watch) -> Chunks {
+        let watched =
+            self.response.body().and_then(|body| watch::watch(&self.response, body, how).ok());
+        let Some((response, chunks)) = watched else {
+            return futures_util::stream::empty().boxed_local();
+        };
+        self.set_response(response);
+        chunks
     }
 
     fn into_body(self: Box<Self>) -> Chunks {

@@ -2,12 +2,14 @@
 
 use futures_util::FutureExt;
 use wasm_bindgen::JsValue;
-use weir_platform::host::{FetchError, Fetched, Host, RestCall, RestReply, Signal, Task};
+use weir_platform::host::{
+    FetchError, Fetched, Host, PublicKey, RestCall, RestReply, Signal, Task,
+};
 use weir_platform::http::Outgoing;
 use weir_platform::sql::{Rows, SqlError, Statement};
 use weir_platform::time::Millis;
 
-use super::{d1, edge_cache, executor, fetch, js, wait};
+use super::{crypto, d1, edge_cache, executor, fetch, js, wait};
 
 pub struct Workers {
     pub env: JsValue,
@@ -47,6 +49,10 @@ impl Host for Workers {
 
     fn fetch(&self, request: Outgoing) -> Task<Fetched> {
         Box::pin(fetch::send(self.origin.clone(), request))
+    }
+
+    fn verify_signature(&self, key: &PublicKey, message: &[u8], signature: &[u8]) -> Task<bool> {
+        crypto::verify(key, message, signature)
     }
 
     fn edge_get(&self, url: String) -> Task<Option<Vec<u8>>> {

@@ -80,6 +80,10 @@ impl Incoming for Arguments {
         Box::pin(ready(Err(FetchError::Unreachable)))
     }
 
+    fn departure(&self) -> Task {
+        Box::pin(std::future::pending())
+    }
+
     fn country(&self) -> Option<String> {
         None
     }

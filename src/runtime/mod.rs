@@ -4,6 +4,7 @@
 //! text costs most, so this uses the runtime's own objects and builds constants once.
 
 mod body;
+mod crypto;
 mod d1;
 mod edge_cache;
 mod executor;
@@ -15,6 +16,7 @@ mod js;
 mod request;
 mod response;
 mod wait;
+mod watch;
 
 use std::rc::Rc;
 
@@ -67,16 +69,23 @@ pub fn on_fetch(
     config: &JsString,
     origin: Option<Fetcher>,
 ) -> Result<JsValue, JsValue> {
-    let origin = bound_origin(&env, origin);
+    let (is_wrapped, origin) = (origin.is_some(), bound_origin(&env, origin));
     let begun = begin(env, ctx, config, origin.clone());
-    let client = Some(Rc::new(Clone::clone(&request)));
+    let client = Rc::new(Clone::clone(&request));
+    let request = request::from_js(request, origin.clone());
+    // Most of an application's requests are none of Weir's business, and need no task or copy.
+    if let (true, Some(handler), Ok((app, _))) = (is_wrapped, origin, &begun)
+        && crate::ignores(app, &request)
+    {
+        return handler.fetch(&client, &JsValue::UNDEFINED).map(JsValue::from);
+    }
     let work = async move {
         response::to_js(match begun {
-            Ok((app, cx)) => crate::handle(app, cx, request::from_js(request, origin)).await,
+            Ok((app, cx)) => crate::handle(app, cx, request).await,
             Err(cause) => not_set_up(&cause),
         })
     };
-    executor::enter(client, Box::pin(work))
+    executor::enter(Some(client), Box::pin(work))
 }
 
 #[wasm_bindgen]

@@ -9,7 +9,7 @@ use weir_platform::http::{BodyError, Forward, HeaderMap, Incoming, Request, read
 use worker::worker_sys::ext::RequestExt;
 
 use super::js::{Fetcher, JsHeaders, JsRequest, Message};
-use super::{body, fetch};
+use super::{body, fetch, watch};
 
 struct Client {
     request: Message,
@@ -77,6 +77,10 @@ impl Incoming for Client {
             }
             fetch::until_headers(origin.as_ref(), &JsValue::from(copy), &init, how.timeout).await
         })
+    }
+
+    fn departure(&self) -> Task {
+        watch::departure(&self.request)
     }
 
     fn country(&self) -> Option<String> {

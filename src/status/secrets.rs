@@ -32,6 +32,20 @@ pub fn check(app: &App, is_on_loopback: bool, findings: &mut Findings) {
     };
     findings.add(warn_if(is_short), "WEIR_SECRET", detail, SET_IT);
 
+    if let Some(secret) = &app.origin.secret {
+        let is_short = secret.len() < MIN_KEY_LENGTH;
+        let detail =
+            if is_short { "has under 16 characters, so it could be guessed" } else { "is set" };
+        findings.add(warn_if(is_short), "WEIR_ORIGIN_SECRET", detail, SET_IT);
+    }
+
+    if app.config.uses_jwt() && !app.jwt.is_set_up() {
+        let detail =
+            "is not set, and [jwt] has no jwks_url, so callers are limited by address alone";
+        let advice = "Set it to the secret that signs your HS256 tokens, or set jwks_url in [jwt].";
+        findings.add(Level::Fail, "WEIR_JWT_SECRET", detail, advice);
+    }
+
     if app.config.queues.values().any(|queue| queue.push.is_some()) {
         let cause = app.queues.signing_error();
         let level = if cause.is_some() { Level::Fail } else { Level::Ok };

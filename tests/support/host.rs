@@ -5,7 +5,9 @@ use std::future::{pending, ready};
 use std::rc::Rc;
 
 use futures_util::future::{Either, select};
-use weir_platform::host::{FetchError, Fetched, Host, RestCall, RestReply, Signal, Task};
+use weir_platform::host::{
+    FetchError, Fetched, Host, PublicKey, RestCall, RestReply, Signal, Task,
+};
 use weir_platform::http::{BodyError, Forward, HeaderMap, Incoming, Outgoing, Upstream};
 use weir_platform::sql::{Rows, SqlError, Statement};
 use weir_platform::time::Millis;
@@ -166,6 +168,12 @@ impl Host for TestHost {
         self.call_origin(sent, timeout)
     }
 
+    /// Web Crypto is only in workerd, where tests use real keys. Here a key's name is its signature.
+    fn verify_signature(&self, key: &PublicKey, _: &[u8], signature: &[u8]) -> Task<bool> {
+        let (PublicKey::Rs256 { n: name, .. } | PublicKey::Es256 { x: name, .. }) = key;
+        Box::pin(ready(name.as_bytes() == signature))
+    }
+
     fn edge_get(&self, url: String) -> Task<Option<Vec<u8>>> {
         self.spend_subrequest();
         let world = &self.isolate.world;
@@ -222,6 +230,10 @@ impl Incoming for Client {
         let mut sent = Sent { url: url.into(), ..self.1.clone() };
         sent.headers.edit(how.edits);
         self.0.call_origin(sent, how.timeout.unwrap_or(weir_platform::time::DAY))
+    }
+
+    fn departure(&self) -> Task {
+        self.1.leaves_after.map_or(Box::pin(pending()), |span| self.0.wait(span).1)
     }
 
     fn country(&self) -> Option<String> {

@@ -5,7 +5,7 @@ use std::any::Any;
 use futures_util::StreamExt;
 use serde_json::Value;
 use weir_platform::http::{
-    Body, BodyError, Chunks, HeaderEdits, HeaderMap, HeadersExt, Response, Upstream,
+    Body, BodyError, Chunks, HeaderEdits, HeaderMap, HeadersExt, Response, Upstream, Watch,
 };
 
 use super::ADMIN_KEY;
@@ -68,6 +68,8 @@ pub struct Sent {
     /// What Cloudflare knows of the client.
     pub country: Option<String>,
     pub is_verified_bot: bool,
+    /// The client hangs up this long after it is admitted.
+    pub leaves_after: Option<u64>,
 }
 
 impl Sent {
@@ -185,6 +187,10 @@ impl Upstream for Answer {
         let pieces: Vec<_> =
             pieces.chain(self.is_cut_short.then_some(Err(BodyError::Broken))).collect();
         futures_util::stream::iter(pieces).boxed_local()
+    }
+
+    fn watch_body(&mut self, _: Watch) -> Chunks {
+        self.copy_body()
     }
 
     fn into_body(self: Box<Self>) -> Chunks {

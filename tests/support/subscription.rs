@@ -5,7 +5,7 @@ use std::cell::RefCell;
 
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures_util::StreamExt;
-use weir_platform::http::{Chunks, HeaderEdits, HeaderMap, Upstream};
+use weir_platform::http::{Chunks, HeaderEdits, HeaderMap, Upstream, Watch};
 
 use super::redis::{Server, Subscription};
 
@@ -55,6 +55,10 @@ impl Upstream for EventStream {
     }
 
     fn copy_body(&self) -> Chunks {
+        unimplemented!()
+    }
+
+    fn watch_body(&mut self, _: Watch) -> Chunks {
         unimplemented!()
     }
 

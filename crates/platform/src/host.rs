@@ -42,6 +42,15 @@ pub trait Host {
 
     /// Offers a value to the data centre's Cache API, which does not say whether it kept it.
     fn edge_put(&self, url: String, value: Vec<u8>, ttl: Millis) -> Task;
+
+    /// False also for a key that cannot be used.
+    fn verify_signature(&self, key: &PublicKey, message: &[u8], signature: &[u8]) -> Task<bool>;
+}
+
+/// A public key with its one algorithm. The numbers are in base64url, as in a JSON Web Key.
+pub enum PublicKey<'a> {
+    Rs256 { n: &'a str, e: &'a str },
+    Es256 { x: &'a str, y: &'a str },
 }
 
 pub struct RestCall {

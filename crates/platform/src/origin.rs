@@ -23,9 +23,21 @@ pub const HOP_BY_HOP: [&str; 10] = [
     "upgrade",
 ];
 
-/// A client's claims about the public host, which an origin might believe over Weir's. CGI and
-/// its heirs read an underscore as a dash.
-const FORGED_HOST_HEADERS: [&str; 3] = ["forwarded", "x_forwarded_host", "x_forwarded_proto"];
+/// What a client must not tell the origin: claims about the public URL, which an origin might
+/// believe over Weir's, and what is meant for a proxy.
+const NEVER_THE_CLIENTS: [&str; 11] = [
+    "forwarded",
+    "x-forwarded-host",
+    "x-forwarded-port",
+    "x-forwarded-proto",
+    "x-forwarded-protocol",
+    "x-forwarded-scheme",
+    "x-forwarded-server",
+    "x-forwarded-ssl",
+    SECRET_HEADER,
+    "proxy-authorization",
+    "proxy-connection",
+];
 
 pub struct Origin {
     /// The config's `origin`. Without it, a request goes to its own URL.
@@ -106,16 +118,44 @@ impl Origin {
         cx.fetch(request).await
     }
 
+    /// Whether a handler that Weir wraps can be given the client's own request, whose URL already
+    /// has the true host and scheme.
+    pub fn needs_no_copy(&self, request: &Request) -> bool {
+        self.url.is_none() && self.secret.is_none() && self.withheld(request).is_empty()
+    }
+
     fn edit_request(&self, request: &Request, edits: &mut HeaderEdits) {
-        edits.removed.extend(named_by_connection(request.header("connection").as_deref()));
-        let always = ["proxy-connection", "proxy-authorization"].iter().chain(&FORGED_HOST_HEADERS);
-        edits.removed.extend(always.map(|name| String::from(*name)));
-        if request.header("authorization").is_some_and(|header| self.secrets.is_weir_key(&header)) {
-            edits.set("authorization", None);
+        edits.removed.extend(self.withheld(request));
+        // The reply to a TRACE would show the secret to the client.
+        let secret = self.secret.as_deref().filter(|_| request.method() != "TRACE");
+        let own = [("x-forwarded-host", request.host()), ("x-forwarded-proto", request.scheme())];
+        for (name, value) in own.into_iter().chain(secret.map(|secret| (SECRET_HEADER, secret))) {
+            edits.added.retain(|(added, _)| added != name);
+            edits.added.push((name.into(), value.into()));
         }
-        edits.set("x-forwarded-host", Some(request.host()));
-        edits.set("x-forwarded-proto", Some(request.scheme()));
-        edits.set(SECRET_HEADER, self.secret.as_deref());
+    }
+
+    /// The names of the request's headers that are not to be passed on.
+    fn withheld(&self, request: &Request) -> Vec<String> {
+        // CGI and its heirs read an underscore as a dash.
+        let is_same = |(sent, listed): (u8, u8)| sent == listed || (sent, listed) == (b'_', b'-');
+        let mut withheld = Vec::new();
+        for name in request.header_names().split(',') {
+            let is_withheld = match name {
+                "connection" => {
+                    withheld.extend(named_by_connection(request.header(name).as_deref()));
+                    false
+                }
+                "authorization" => {
+                    request.header(name).is_some_and(|value| self.secrets.is_weir_key(&value))
+                }
+                _ => NEVER_THE_CLIENTS.iter().any(|listed| {
+                    listed.len() == name.len() && name.bytes().zip(listed.bytes()).all(is_same)
+                }),
+            };
+            withheld.extend(is_withheld.then(|| name.into()));
+        }
+        withheld
     }
 
     /// Takes out what was meant for Weir alone, and puts the public host for the origin's own.
@@ -132,7 +172,7 @@ impl Origin {
         // A client that followed the origin's own URL would go around Weir.
         for name in ["location", "content-location"] {
             if let Some(url) = upstream.header(name)
-                && let Some(target) = http::below(origin, &url)
+                && let Some(target) = on_origin(origin, &url)
             {
                 edits.set(name, Some(&[request.site(), target].concat()));
             }
@@ -149,6 +189,16 @@ impl Origin {
         }
         edits
     }
+}
+
+/// What follows the origin in a URL that leads to it. Behind a proxy that ends TLS, an origin may
+/// take itself for `http:`.
+fn on_origin<'a>(origin: &str, url: &'a str) -> Option<&'a str> {
+    let in_any_scheme = || {
+        let url = url.strip_prefix("http:").unwrap_or(url);
+        http::below(origin.strip_prefix("https:")?, url)
+    };
+    http::below(origin, url).or_else(in_any_scheme)
 }
 
 /// The scheme and host of a base URL.

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use crate::Context;
 use crate::config::WorkersPlan;
 use crate::context::Isolate;
-use crate::host::{FetchError, Fetched, Host, RestCall, RestReply, Signal, Task};
+use crate::host::{FetchError, Fetched, Host, PublicKey, RestCall, RestReply, Signal, Task};
 use crate::http::Outgoing;
 use crate::sql::{Rows, SqlError, Statement};
 use crate::time::Millis;
@@ -76,6 +76,10 @@ impl Host for World {
     }
 
     fn fetch(&self, _: Outgoing) -> Task<Fetched> {
+        Box::pin(pending())
+    }
+
+    fn verify_signature(&self, _: &PublicKey, _: &[u8], _: &[u8]) -> Task<bool> {
         Box::pin(pending())
     }
 

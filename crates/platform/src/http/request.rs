@@ -1,3 +1,4 @@
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use http::HeaderMap;
@@ -28,6 +29,9 @@ pub trait Incoming {
 
     /// Sends this request on to the origin at `url`, streaming its body and following no redirect.
     fn forward(&self, url: &str, how: Forward) -> Task<Fetched>;
+
+    /// Ends when the client hangs up.
+    fn departure(&self) -> Task;
 
     /// The two-letter code of the country where Cloudflare places the client.
     fn country(&self) -> Option<String>;
@@ -62,13 +66,14 @@ struct Parts {
     url: String,
     path_start: usize,
     source: Box<dyn Incoming>,
+    header_names: OnceCell<String>,
 }
 
 impl Request {
     /// `url` is absolute, as the runtime gives it.
     pub fn new(method: String, url: String, source: Box<dyn Incoming>) -> Self {
         let path_start = url.match_indices(['/', '?']).nth(2).map_or(url.len(), |(at, _)| at);
-        Self(Rc::new(Parts { method, url, path_start, source }))
+        Self(Rc::new(Parts { method, url, path_start, source, header_names: OnceCell::new() }))
     }
 
     pub fn method(&self) -> &str {
@@ -117,6 +122,11 @@ impl Request {
 
     pub fn header(&self, name: &str) -> Option<String> {
         self.0.source.header(name)
+    }
+
+    /// [`Incoming::header_names`], which is asked only once.
+    pub fn header_names(&self) -> &str {
+        self.0.header_names.get_or_init(|| self.0.source.header_names())
     }
 
     pub fn source(&self) -> &dyn Incoming {

@@ -25,6 +25,10 @@ pub trait Upstream {
     /// A copy of the body. The response can still be relayed, and is not held up by the copy.
     fn copy_body(&self) -> Chunks;
 
+    /// The body as it goes to the client, once this response is relayed. The client gets it only
+    /// as the stream is read, and the stream ends when the body does.
+    fn watch_body(&mut self, how: Watch) -> Chunks;
+
     fn into_body(self: Box<Self>) -> Chunks;
 
     /// Lets the runtime have its own response back.
@@ -34,6 +38,13 @@ pub trait Upstream {
     fn read(&self, max_bytes: usize) -> Task<Result<Vec<u8>, BodyError>> {
         Box::pin(read_all(self.copy_body(), max_bytes))
     }
+}
+
+pub enum Watch {
+    /// No chunks are wanted, so none enters Wasm.
+    End,
+    /// They go on coming after the client's `departure`.
+    Chunks { departure: Task },
 }
 
 /// Reads a body without ever holding much more than its limit.
