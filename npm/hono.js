@@ -1,7 +1,7 @@
 // weir/hono: a rate limit as Hono middleware.
 
 /** @import { Context, MiddlewareHandler } from "hono" */
-/** @import { Client, Decision, Name } from "./client/types.ts" */
+/** @import { Client, Decision, Name, Rule } from "./client/types.ts" */
 
 /**
  * @typedef {object} RateLimitOptions
@@ -32,12 +32,26 @@ function problem(c, { name }) {
 }
 
 /**
- * Answers 429 past a limit, and gives every response the limit's headers.
+ * Answers 429 past a limit from weir.toml, and gives every response the limit's headers.
+ * @overload
  * @param {Name<"limits">} name
  * @param {RateLimitOptions} [options]
  * @returns {MiddlewareHandler}
  */
-export function rateLimit(name, { key, cost, plan, refuse = problem, weir } = {}) {
+/**
+ * The same, for a limit that is given here.
+ * @overload
+ * @param {string} name
+ * @param {RateLimitOptions & Rule} options
+ * @returns {MiddlewareHandler}
+ */
+/**
+ * @param {string} name
+ * @param {RateLimitOptions & Partial<Rule>} [options]
+ * @returns {MiddlewareHandler}
+ */
+export function rateLimit(name, { key, cost, plan, refuse = problem, weir, ...settings } = {}) {
+  const rule = Object.keys(settings).length > 0 ? /** @type {Rule} */ (settings) : undefined;
   return async (c, next) => {
     /** @type {Client | undefined} */
     const client = weir ?? c.env?.WEIR;
@@ -46,6 +60,7 @@ export function rateLimit(name, { key, cost, plan, refuse = problem, weir } = {}
       key: (await key?.(c)) || address(c),
       cost: typeof cost === "function" ? await cost(c) : cost,
       plan: await plan?.(c),
+      rule,
     });
     if (decision.allowed) await next();
     else c.res = await refuse(c, decision);

@@ -11,30 +11,28 @@ import { limitHeaders } from "./headers.js";
  *   outcome is unknown. By default only a GET may. "with-key" takes an Idempotency-Key to make it so.
  * @property {(input: any) => { query?: object, headers?: Record<string, string>, body?: string | Uint8Array }} [send]
  *   By default the input is the query of a GET or DELETE, and the JSON body of anything else.
- * @property {(reply: Reply, name: string, input: any) => unknown} [read] The result of a 2xx. By default, its JSON.
- * @property {Record<number, (reply: Reply, name: string, input: any) => unknown>} [refusals] The results of other
+ * @property {(reply: Reply, input: any) => unknown} [read] The result of a 2xx. By default, its JSON.
+ * @property {Record<number, (reply: Reply, input: any) => unknown>} [refusals] The results of other
  *   statuses. Any other status is an error, and so is one whose function gives undefined.
  */
 
-/** @type {(decision: any, name: string) => object} */
-function described(decision, name) {
-  decision.name = name;
+/** @param {any} decision */
+function withHeaders(decision) {
   decision.headers = limitHeaders([decision]);
   return decision;
 }
 
-/** @type {(reply: Reply, name: string) => object} */
-const decision = (reply, name) => described(json(reply), name);
+/** @param {Reply} reply */
+const decision = (reply) => withHeaders(json(reply));
 
-/** @type {(reply: Reply, name: string, input: { checks: { name: string }[] }) => object} */
-function decisions(reply, _name, { checks }) {
+/** @param {Reply} reply */
+function decisions(reply) {
   const all = json(reply);
-  for (const [index, { name }] of checks.entries()) described(all.results[index], name);
-  return { ...all, headers: limitHeaders(all.results) };
+  return { ...all, results: all.results.map(withHeaders), headers: limitHeaders(all.results) };
 }
 
-/** @type {(reply: Reply, name: string, input: { type?: "text" | "json" | "bytes" }) => object} */
-function cachedValue(reply, _name, { type = "text" }) {
+/** @type {(reply: Reply, input: { type?: "text" | "json" | "bytes" }) => object} */
+function cachedValue(reply, { type = "text" }) {
   const { "weir-lease": lease, "weir-stale": stale, "weir-degraded": degraded } = reply.headers;
   const value = reply.status === 200 ? { found: true, value: { text, json, bytes }[type](reply) } : { found: false };
   return { ...value, stale: !!stale, degraded: !!degraded, ...(lease && { lease }) };
@@ -43,7 +41,7 @@ function cachedValue(reply, _name, { type = "text" }) {
 /** @type {Call["refusals"]} */
 const missing = {
   // A cache that is not in the config is a 404 too, and that is an error.
-  404: (reply, name, input) => (json(reply).field === "key" ? cachedValue(reply, name, input) : undefined),
+  404: (reply, input) => (json(reply).field === "key" ? cachedValue(reply, input) : undefined),
 };
 
 /** @type {Call["refusals"]} */
@@ -59,11 +57,19 @@ export const CALLS = {
   assignPlan: { route: "PUT /limits/{name}/plan", repeat: true },
   getPlan: { route: "GET /limits/{name}/plan" },
   removePlan: { route: "DELETE /limits/{name}/plan", repeat: true },
+  listPlans: { route: "GET /limits/{name}/plans" },
+  listRefused: { route: "GET /limits/{name}/refused" },
+  settleReservation: { route: "POST /reservations/settle", repeat: true, read: decisions },
+  addBan: { route: "PUT /bans", repeat: true },
+  listBans: { route: "GET /bans" },
+  removeBan: { route: "DELETE /bans", repeat: true },
 
   addToCounter: { route: "POST /counters/{name}", repeat: "with-key" },
   getTotals: { route: "GET /counters/{name}" },
   setTotals: { route: "PUT /counters/{name}" },
   eraseKey: { route: "DELETE /counters/{name}" },
+  listKeys: { route: "GET /counters/{name}/keys" },
+  getTop: { route: "GET /counters/{name}/top" },
   getSeries: { route: "GET /counters/{name}/series" },
   getUniques: { route: "GET /counters/{name}/uniques" },
   getBadge: { route: "GET /counters/{name}/badge.svg", read: text },

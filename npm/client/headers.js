@@ -1,6 +1,6 @@
 // A decision's headers, in the form that the gateway sends: the IETF's RateLimit drafts 8 to 11.
 
-/** @typedef {Omit<import("./types.ts").Decision, "headers"> & { window_ms?: number | null }} Decision */
+/** @typedef {Omit<import("./types.ts").Decision, "headers">} Decision */
 
 /**
  * Rounded up: a client told to wait 1 s for a 1.2 s delay would be refused again.
@@ -10,7 +10,7 @@ const seconds = (ms) => Math.ceil(ms / 1000);
 
 /** @param {Decision} decision */
 function policy({ name, limit, window_ms }) {
-  return `"${name}";q=${limit}${window_ms ? `;w=${seconds(window_ms)}` : ""}`;
+  return `"${name}";q=${limit};${window_ms === null ? 'qu="concurrent-requests"' : `w=${seconds(window_ms)}`}`;
 }
 
 /** @param {Decision} decision */
@@ -25,7 +25,8 @@ function standing({ name, allowed, remaining, reset_ms, retry_after_ms }) {
  */
 export function limitHeaders(decisions) {
   /** @type {Record<string, string>} */
-  const headers = { "ratelimit-policy": decisions.map(policy).join(", ") };
+  const headers = {};
+  if (decisions.length > 0) headers["ratelimit-policy"] = decisions.map(policy).join(", ");
   const known = decisions.filter(({ remaining }) => remaining !== null);
   if (known.length > 0) headers.ratelimit = known.map(standing).join(", ");
   // A refusal with no wait will never pass, so no time is worth naming.

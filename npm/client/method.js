@@ -53,9 +53,9 @@ export function createMethod(call, { transport, retries, timeout_ms }) {
     (method === "GET" || method === "DELETE" ? (query) => ({ query }) : (input) => ({ body: JSON.stringify(input) }));
 
   /** @type {NonNullable<Call["read"]>} */
-  function readSuccess(reply, name, input) {
+  function readSuccess(reply, input) {
     try {
-      return read(reply, name, input);
+      return read(reply, input);
     } catch (cause) {
       if (!(cause instanceof SyntaxError)) throw cause;
       const message = `${call.route} got a reply that is not JSON: ${text(reply).slice(0, 200)}`;
@@ -88,8 +88,8 @@ export function createMethod(call, { transport, retries, timeout_ms }) {
           cause instanceof WeirError ? cause : new WeirError(`${method} ${path} got no reply: ${cause}`, { cause });
       }
       if (reply) {
-        if (reply.status < 300) return readSuccess(reply, name, input);
-        const refusal = isJson(reply) ? refusals?.[reply.status]?.(reply, name, input) : undefined;
+        if (reply.status < 300) return readSuccess(reply, input);
+        const refusal = isJson(reply) ? refusals?.[reply.status]?.(reply, input) : undefined;
         if (refusal) return refusal;
         error = errorFrom(`${method} ${path}`, reply);
       }

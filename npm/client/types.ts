@@ -19,7 +19,14 @@ export interface CallOptions {
 /** `RateLimit`, `RateLimit-Policy` and `Retry-After`, ready for a response. */
 export type LimitHeaders = Record<string, string>;
 
-export type Decision = Operations["checkLimit"]["reply"] & { name: string; headers: LimitHeaders };
+type WithHeaders<Id extends keyof Operations> = Operations[Id]["reply"] & { headers: LimitHeaders };
+
+export type Decision = WithHeaders<"checkLimit">;
+
+type WithDecisions<Id extends keyof Operations> = Omit<WithHeaders<Id>, "results"> & { results: Decision[] };
+
+/** A limit's settings, given in code for a name that weir.toml does not have. */
+export type Rule = NonNullable<Operations["checkLimit"]["input"]["rule"]>;
 
 export type Lease = Operations["acquireLock"]["reply"];
 
@@ -31,10 +38,11 @@ export type Found<Value> = { stale: boolean; degraded: boolean; lease?: string }
 /** The calls whose result is not the JSON reply as it is. */
 interface Results {
   checkLimit: Decision;
-  peekLimit: Decision;
-  resetLimit: Decision;
+  peekLimit: WithHeaders<"peekLimit">;
+  resetLimit: WithHeaders<"resetLimit">;
   refundLimit: Decision;
-  checkLimits: Omit<Operations["checkLimits"]["reply"], "results"> & { results: Decision[]; headers: LimitHeaders };
+  checkLimits: WithDecisions<"checkLimits">;
+  settleReservation: WithDecisions<"settleReservation">;
   acquireLock: ({ acquired: true } & Lease) | { acquired: false; retry_after_ms: number };
   renewLock: ({ renewed: true } & Lease) | { renewed: false };
   getBadge: string;
@@ -56,7 +64,15 @@ type ManyForm<Operation> = Operation extends { manyInput: infer Input; manyReply
   ? Signature<Operation, Input, Reply>
   : unknown;
 
+/** A call that brings its rule may use any name. */
+type RuleForm<Input, Reply> = Input extends { key: string }
+  ? "rule" extends keyof Input
+    ? (name: string, input: Omit<Input, "rule"> & { rule: Rule }, options?: CallOptions) => Promise<Reply>
+    : unknown
+  : unknown;
+
 type Method<Id extends keyof Operations> = ManyForm<Operations[Id]> &
+  RuleForm<Operations[Id]["input"], Result<Id>> &
   Signature<Operations[Id], Operations[Id]["input"], Result<Id>>;
 
 type GetInput = Operations["getValue"]["input"];

@@ -22,6 +22,7 @@ const app = await startApp({
       plan: (c) => c.req.query("plan"),
       refuse: (c, { reason }) => c.text(reason, 402),
     }));
+    app.get("/search", rateLimit("search", { limit: 1, per: "1h" }), (c) => c.text("found"));
     app.get("/api/moved", () => Response.redirect("https://example.com/"));
     app.get("/api/*", (c) => c.text("hello"));
     export default weir(config, app);`,
@@ -44,6 +45,16 @@ test("the key, cost, plan and refusal can come from the request, and limits stac
   assert.match(allowed.headers.get("ratelimit"), /^"tokens";r=5;t=\d+, "api";r=1;t=\d+$/);
   const refused = await from("192.0.2.4", "/api/chat?user=ada&tokens=6&plan=pro");
   assert.deepEqual([refused.status, await refused.text()], [402, "exhausted"]);
+});
+
+test("a limit can be given in code", async () => {
+  assert.equal((await from("192.0.2.5", "/search")).headers.get("ratelimit-policy"), '"search";q=1;w=3600');
+  assert.equal((await from("192.0.2.5", "/search")).status, 429);
+});
+
+test("the addresses of one IPv6 network are one client", async () => {
+  assert.equal((await from("2001:db8:0:1::1", "/search")).status, 200);
+  assert.equal((await from("2001:db8:0:2::9", "/search")).status, 429);
 });
 
 test("outside a wrapped Worker it takes a client, and says what it lacks", async () => {

@@ -6,7 +6,10 @@ export const config = `
 [limits]
 api = { limit = 2, per = "1h", plans = { pro = 5 } }
 search = { limit = 1, per = "1h" }
+tokens = { limit = 100, per = "1h" }
+slots = { algorithm = "concurrency", limit = 1, lease = "1h" }
 [counters]
+likes = {}
 views = { uniques = true, public = true, dedupe = "1h", beacon = { limit = "search" } }
 [rankings]
 popular = { counter = "views", window = "1d", every = "1m" }
@@ -34,7 +37,7 @@ export const cases = {
     const first = await weir.limit("api", { key: AWKWARD, cost: 2 });
     assert.deepEqual([first.allowed, first.name, first.remaining], [true, "api", 0]);
     assert.deepEqual(Object.keys(first.headers), ["ratelimit-policy", "ratelimit"]);
-    assert.match(first.headers["ratelimit-policy"], /^"api";q=2/);
+    assert.match(first.headers["ratelimit-policy"], /^"api";q=2;w=3600$/);
 
     const refused = await weir.limit("api", { key: AWKWARD });
     const seconds = Math.ceil(refused.retry_after_ms / 1000);
@@ -67,6 +70,51 @@ export const cases = {
     assert.equal((await weir.peekLimit("api", { key })).limit, 5);
     await weir.removePlan("api", { key });
     assert.equal((await weir.peekLimit("api", { key })).limit, 2);
+  },
+
+  async "a check can bring its rule"(weir) {
+    const input = { key: "ada", rule: { limit: 3, per: "1h" } };
+    assert.equal((await weir.limit("in-code", { ...input, cost: 3 })).remaining, 0);
+    assert.equal((await weir.limit("in-code", input)).allowed, false);
+    await weir.refundLimit("in-code", { ...input, cost: 1 });
+    assert.equal((await weir.peekLimit("in-code", input)).remaining, 1);
+    assert.equal((await weir.resetLimit("in-code", input)).remaining, 3);
+  },
+
+  async "a reservation is settled once, at its real cost"(weir) {
+    const { reservation } = await weir.limit("tokens", { key: "ada", cost: 50, reserve: true });
+    const { applied, headers } = await weir.settleReservation({ reservation, cost: 20 });
+    assert.ok(applied && headers.ratelimit.startsWith('"tokens";r=80;'));
+    assert.equal((await weir.settleReservation({ reservation, cost: 20 })).applied, false);
+    assert.equal((await weir.peekLimit("tokens", { key: "ada" })).remaining, 80);
+  },
+
+  async "a slot is held until it is settled"(weir) {
+    const { reservation, headers } = await weir.limit("slots", { key: "ada", reserve: true });
+    assert.equal(headers["ratelimit-policy"], '"slots";q=1;qu="concurrent-requests"');
+    assert.equal((await weir.limit("slots", { key: "ada", reserve: true })).allowed, false);
+    await weir.settleReservation({ reservation });
+    assert.equal((await weir.limit("slots", { key: "ada", reserve: true })).allowed, true);
+  },
+
+  async "bans, plans and refused keys are listed"(weir) {
+    await weir.addBan({ address: "203.0.113.0/24", note: "a flood" });
+    assert.equal((await weir.listBans()).bans[0].note, "a flood");
+    await weir.removeBan({ address: "203.0.113.0/24" });
+    assert.deepEqual((await weir.listBans()).bans, []);
+    await weir.assignPlan("tokens", { key: "grace", limit: 4242 });
+    assert.equal((await weir.listPlans("tokens")).assignments[0].limit, 4242);
+    assert.deepEqual((await weir.listRefused("tokens")).keys, []);
+  },
+
+  async "a counter's keys are listed"(weir) {
+    await weir.addToCounter("likes", [
+      { key: "liked", by: 1 },
+      { key: "loved", by: 5 },
+    ]);
+    await weir.runCron();
+    assert.deepEqual((await weir.listKeys("likes", { limit: 1 })).keys, [{ key: "liked", total: 1 }]);
+    assert.deepEqual((await weir.getTop("likes", { limit: 1 })).items, [{ key: "loved", score: 5 }]);
   },
 
   async "a fault in the call is an error that names it"(weir) {

@@ -4,6 +4,7 @@ import { Hono } from "hono";
 import { type Client, client, WeirEntrypoint, WeirError, weir } from "weir";
 import { connect, type Decision } from "weir/client";
 import { rateLimit } from "weir/hono";
+import { Ratelimit } from "weir/upstash";
 import config from "./weir.toml";
 
 export { WeirEntrypoint };
@@ -36,6 +37,11 @@ export async function results(): Promise<unknown[]> {
   await client.getStatus().catch((error) => error instanceof WeirError && error.status.toFixed());
   return [lock.acquired && lock.fence, entry.found && entry.value.trim(), bytes, ids, id];
 }
+
+client.limit("in-code", { key: "a", rule: { limit: 1, per: "1m" } });
+client.peekLimit("in-code", { key: "a", rule: { limit: 1, per: "1m" } });
+rateLimit("in-code", { limit: 1, per: "1m" });
+new Ratelimit({ weir: client, limiter: Ratelimit.tokenBucket(1, "1 s", 5), analytics: true });
 
 // @ts-expect-error: weir.toml has no such limit
 client.limit("apj", { key: "a" });
