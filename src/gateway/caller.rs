@@ -35,10 +35,10 @@ impl<'a> Caller<'a> {
     /// Verifies the token and reads the body only if a limit asks for them.
     pub async fn of(app: &App, cx: &Context, request: &'a Request, routes: &Matches<'_>) -> Self {
         let mut caller = Self { request, address: address::of(request), claims: None, body: None };
-        if routes.limits().any(|(_, listed)| listed.reads_jwt()) {
+        if routes.limits().any(|(_, entry)| entry.reads_jwt()) {
             caller.claims = Box::pin(app.jwt.verify(cx, request)).await;
         }
-        if routes.limits().any(|(_, listed)| matches!(listed.by, By::Body(_))) {
+        if routes.limits().any(|(_, entry)| matches!(entry.by, By::Body(_))) {
             caller.body = Some(Box::pin(SmallBody::peek(request)).await);
         }
         caller
@@ -70,11 +70,11 @@ impl<'a> Caller<'a> {
     }
 
     /// The plan that the token names, if the limit has it.
-    pub fn plan(&self, listed: &RouteLimit, rule: &'static LimitRule) -> Option<Named<Plan>> {
+    pub fn plan(&self, entry: &RouteLimit, rule: &'static LimitRule) -> Option<Named<Plan>> {
         let claims = self.claims.as_ref()?;
-        let name = claims.text(&listed.plan.as_ref()?.0)?;
+        let name = claims.text(&entry.plan.as_ref()?.0)?;
         // A token that names no caller is limited by address, and others may share that.
-        let names_caller = !matches!(&listed.by, By::Jwt(claim) if claims.text(claim).is_none());
+        let names_caller = !matches!(&entry.by, By::Jwt(claim) if claims.text(claim).is_none());
         rule.plans.named().find(|plan| names_caller && plan.name.eq_ignore_ascii_case(&name))
     }
 

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use weir_limit::config::{LimitRule, Listed};
-use weir_limit::{Check, MAX_CHECKS};
+use weir_limit::{Check, MAX_CHECKS, Reservation, Secrecy, Verdict};
 use weir_platform::config::Named;
 use weir_platform::http::{HeaderMap, Request, Response};
 use weir_platform::{Context, address};
@@ -13,57 +13,99 @@ use super::keyless::Purpose;
 use super::limit_headers;
 use super::refusal::{refuse, too_many};
 use super::route::Matches;
+use super::route_limit::RouteLimit;
 use crate::app::App;
 use crate::problem::Problem;
 
-/// The checks of every route that the request meets.
-pub async fn checks_for(
+/// What a request is to be charged.
+#[derive(Default)]
+pub struct Charges {
+    pub checks: Vec<Check>,
+    /// Each entry of the routes' `limits` that applies, with the index of its check.
+    pub entries: Vec<(usize, &'static RouteLimit)>,
+    /// For bans. `None` on a route without limits.
+    address: Option<IpAddr>,
+}
+
+#[derive(Default)]
+pub struct Admission {
+    /// To be added to the response.
+    pub headers: HeaderMap,
+    pub reservation: Option<Reservation>,
+}
+
+/// The charges of every route that the request meets.
+pub async fn charges_for(
     app: &'static App,
     cx: &Context,
     request: &Request,
     routes: &Matches<'static>,
-) -> Result<Vec<Check>, Problem> {
-    let mut checks: Vec<Check> = Vec::new();
+) -> Result<Charges, Problem> {
     if routes.limits().next().is_none() {
-        return Ok(checks);
+        return Ok(Charges::default());
     }
     let caller = Caller::of(app, cx, request, routes).await;
-    for (matched, listed) in routes.limits() {
-        let limit = app.limits.find(&listed.name)?;
+    let mut charges = Charges { address: caller.address, ..Charges::default() };
+    for (matched, entry) in routes.limits() {
+        let limit = app.limits.find(&entry.name)?;
         if !applies_to(cx, limit, caller.address)? {
             continue;
         }
-        for key in caller.keys(matched, &listed.by, &limit)? {
-            let mut check = app.limits.new_check(limit, &key, listed.cost.unwrap_or(1));
-            check.plan = caller.plan(listed, limit.rule);
-            // Two entries meet when one falls back to the address. The request pays once.
-            match checks.iter_mut().find(|earlier| earlier.id == check.id) {
-                Some(earlier) => earlier.cost = earlier.cost.max(check.cost),
-                None => checks.push(check),
-            }
+        for key in caller.keys(matched, &entry.by, &limit)? {
+            let mut check = app.limits.new_check(limit, &key, entry.cost());
+            check.plan = caller.plan(entry, limit.rule);
+            check.reserve = entry.reserves();
+            check.route = Some(&matched.route.path.text);
+            check.secrecy = entry.by.secrecy();
+            let index = charges.add(check);
+            charges.entries.push((index, entry));
         }
     }
-    if checks.len() > MAX_CHECKS {
+    if charges.checks.len() > MAX_CHECKS {
         return Err(Problem::new(400, "The request falls under too many limits at once."));
     }
-    Ok(checks)
+    Ok(charges)
 }
 
-/// The headers to add to the response, or the refusal to send instead.
+impl Charges {
+    /// Gives the check's index. Two entries meet when one falls back to the address, and then the
+    /// request pays once.
+    fn add(&mut self, check: Check) -> usize {
+        let same = self.checks.iter_mut().enumerate().find(|(_, earlier)| earlier.id == check.id);
+        let Some((index, earlier)) = same else {
+            self.checks.push(check);
+            return self.checks.len() - 1;
+        };
+        earlier.cost = earlier.cost.max(check.cost);
+        earlier.reserve |= check.reserve;
+        index
+    }
+}
+
+/// The error is the refusal to send.
 pub async fn admit(
     app: &'static App,
     cx: &Context,
     request: &Request,
-    checks: &[Check],
-) -> Result<HeaderMap, Response> {
+    Charges { checks, address, .. }: &Charges,
+) -> Result<Admission, Response> {
     if checks.is_empty() {
-        return Ok(HeaderMap::default());
+        let is_banned = address.is_some() && app.limits.is_banned(cx, *address).await;
+        return if is_banned {
+            Err(refuse(request, forbidden()))
+        } else {
+            Ok(Admission::default())
+        };
     }
-    let decisions =
-        app.limits.check(cx, checks).await.map_err(|error| refuse(request, error.into()))?;
+    let verdict = app.limits.admit(cx, checks, *address).await;
+    let Verdict { is_banned, decisions, reservation } =
+        verdict.map_err(|error| refuse(request, error.into()))?;
+    if is_banned {
+        return Err(refuse(request, forbidden()));
+    }
     let headers = limit_headers::describe(cx, checks, &decisions);
     if decisions.iter().all(|decision| decision.allowed) {
-        return Ok(headers);
+        return Ok(Admission { headers, reservation });
     }
     let is_degraded = decisions.iter().any(|decision| decision.degraded);
     let mut response = too_many(request, limit_headers::retry_after(&decisions), is_degraded);
@@ -71,7 +113,7 @@ pub async fn admit(
     Err(response)
 }
 
-/// [`admit`] for one limit, by the client's address.
+/// [`admit`] for one limit, by the client's address. Gives the headers to add to the response.
 pub async fn admit_by_address(
     app: &'static App,
     cx: &Context,
@@ -81,7 +123,9 @@ pub async fn admit_by_address(
     let address = address::of(request);
     let applies = applies_to(cx, limit, address).map_err(|problem| refuse(request, problem))?;
     let check = || app.limits.new_check(limit, &address::network(address, limit.ipv6_prefix()), 1);
-    admit(app, cx, request, applies.then(check).as_slice()).await
+    let charges =
+        Charges { checks: Vec::from_iter(applies.then(check)), entries: Vec::new(), address };
+    Ok(admit(app, cx, request, &charges).await?.headers)
 }
 
 /// A preflight uses none of the client's limits. It uses its address's allowance of preflights,
@@ -93,27 +137,37 @@ pub async fn admit_preflight(
     request: &Request,
     routes: &[Matches<'static>],
 ) -> Result<(), Response> {
-    let (address, mut checks) = (address::of(request), Vec::<Check>::new());
-    for (_, listed) in routes.iter().flat_map(Matches::limits).take(MAX_CHECKS) {
-        let limit = app.limits.find(&listed.name).map_err(|error| refuse(request, error.into()))?;
-        if !applies_to(cx, limit, address).map_err(|problem| refuse(request, problem))? {
-            continue;
-        }
-        let key = format!("preflight:{}", address::network(address, limit.ipv6_prefix()));
-        let mut check = app.limits.new_check(limit, &key, listed.cost.unwrap_or(1));
-        // A preflight has no credential to tell its plan by.
-        check.plan =
-            limit.rule.plans.named().filter(|plan| plan.0 > limit.limit).max_by_key(|plan| plan.0);
-        if checks.iter().all(|earlier| earlier.id != check.id) {
-            checks.push(check);
+    let address = address::of(request);
+    let (mut charges, mut is_limited) = (Charges { address, ..Charges::default() }, false);
+    for (matched, entry) in routes.iter().flat_map(Matches::limits).take(MAX_CHECKS) {
+        let limit = app.limits.find(&entry.name).map_err(|error| refuse(request, error.into()))?;
+        let applies = applies_to(cx, limit, address).map_err(|problem| refuse(request, problem))?;
+        is_limited |= applies;
+        if applies && !limit.is_concurrency() {
+            let key = format!("preflight:{}", address::network(address, limit.ipv6_prefix()));
+            let mut check = app.limits.new_check(limit, &key, entry.cost());
+            // A preflight has no credential to tell its plan by.
+            let larger_plans = limit.rule.plans.named().filter(|plan| plan.0 > limit.limit);
+            check.plan = larger_plans.max_by_key(|plan| plan.0);
+            (check.route, check.secrecy) = (Some(&*matched.route.path.text), Secrecy::Public);
+            charges.add(check);
         }
     }
-    if checks.is_empty()
-        || app.allowance.spend(app, cx, request, Purpose::Preflight, 1).await.is_ok()
-    {
+    if !is_limited {
         return Ok(());
     }
-    admit(app, cx, request, &checks).await.map(drop)
+    match app.allowance.spend(app, cx, request, Purpose::Preflight, 1).await {
+        Ok(()) => charges.checks.clear(),
+        Err(seconds) if charges.checks.is_empty() => {
+            return Err(too_many(request, Some(seconds), false));
+        }
+        Err(_) => {}
+    }
+    admit(app, cx, request, &charges).await.map(drop)
+}
+
+fn forbidden() -> Problem {
+    Problem::new(403, "Requests from this address are not accepted.")
 }
 
 /// False for an address on the allow list; a 403 for one on the deny list.
@@ -131,7 +185,7 @@ fn applies_to(
         }
         Some(Listed::Denied) => {
             cx.record("limit_refused", limit.name, 1);
-            Err(Problem::new(403, "Requests from this address are not accepted."))
+            Err(forbidden())
         }
     }
 }

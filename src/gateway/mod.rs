@@ -17,7 +17,8 @@ pub(crate) mod limits;
 pub mod route_limit;
 
 // What a request really cost.
-pub mod cost_scanner;
+mod cost_scanner;
+mod settle;
 
 // Weir's own answers.
 pub(crate) mod cors;
@@ -36,8 +37,10 @@ use weir_platform::http::{Body, Forward, HeadersExt, Request, Response, matches_
 use weir_platform::time::{Millis, SECOND};
 
 use self::config::Route;
+use self::limits::Admission;
 use self::refusal::refuse;
 use self::route::Matches;
+use self::settle::Settlement;
 use crate::api::{Answer, snapshots};
 use crate::app::App;
 use crate::problem::Problem;
@@ -52,7 +55,7 @@ pub async fn handle(app: &'static App, cx: &Context, request: &Request) -> Respo
             let routes = [routes, routes_for(app, &method, request)];
             Box::pin(serve_preflight(app, cx, request, &routes)).await
         }
-        None if routes.is_empty() => pass(app, cx, request).await,
+        None if routes.is_empty() => pass(app, cx, request, Forward::default()).await,
         None => Box::pin(serve(app, cx, request, &routes)).await,
     };
     let mut response = answer.unwrap_or_else(|problem| refuse(request, problem));
@@ -81,16 +84,14 @@ async fn serve_preflight(
     routes: &[Matches<'static>],
 ) -> Answer {
     match limits::admit_preflight(app, cx, request, routes).await {
-        Ok(()) => pass(app, cx, request).await,
+        Ok(()) => pass(app, cx, request, Forward::default()).await,
         Err(refusal) => Ok(refusal),
     }
 }
 
 /// Streams the request to the origin and the response back.
-async fn pass(app: &App, cx: &Context, request: &Request) -> Answer {
-    Ok(Response::relay(
-        app.origin.forward(cx, request, request.path_and_query(), Forward::default()).await?,
-    ))
+async fn pass(app: &App, cx: &Context, request: &Request, how: Forward) -> Answer {
+    Ok(Response::relay(app.origin.forward(cx, request, request.path_and_query(), how).await?))
 }
 
 async fn serve(
@@ -99,8 +100,9 @@ async fn serve(
     request: &Request,
     routes: &Matches<'static>,
 ) -> Answer {
-    let checks = limits::checks_for(app, cx, request, routes).await?;
-    let mut admission = pin!(maybe_done(limits::admit(app, cx, request, &checks)));
+    let charges = limits::charges_for(app, cx, request, routes).await?;
+    let mut settlement = Settlement::begin(app, cx, request, &charges);
+    let mut admission = pin!(maybe_done(limits::admit(app, cx, request, &charges)));
     // A refusal from memory must cost no cache lookup. Any other shares a trip with it.
     poll_immediate(admission.as_mut()).await;
     let is_refused = matches!(admission.as_mut().output_mut(), Some(Err(_)));
@@ -108,17 +110,25 @@ async fn serve(
     let lookup = pages::look_up(app, cx, request, route.filter(|_| !is_refused));
     let ((), lookup) = join(admission.as_mut(), lookup).await;
 
-    let limit_headers = match admission.take_output() {
+    let Admission { headers: limit_headers, reservation } = match admission.take_output() {
         Some(Err(refusal)) => {
             lookup.into_iter().for_each(pages::abandon);
             return Ok(refusal);
         }
-        Some(Ok(headers)) => headers,
+        Some(Ok(admission)) => admission,
         None => Default::default(),
     };
+    let mut how = Forward::default();
+    if let Some(settlement) = &mut settlement {
+        settlement.admitted(reservation);
+        // A client could otherwise hide the cost, by asking for a coding that Workers cannot read.
+        if settlement.reads_body() {
+            how.edits.set("accept-encoding", Some("identity"));
+        }
+    }
     let mut response = match lookup {
         Some(lookup) => pages::serve(cx, request, lookup).await,
-        None => serve_uncached(app, cx, request, route)
+        None => serve_uncached(app, cx, request, route, how)
             .await
             .unwrap_or_else(|problem| refuse(request, problem)),
     };
@@ -130,6 +140,9 @@ async fn serve(
             response.headers.add(name, value);
         }
     }
+    if let Some(settlement) = settlement {
+        Box::pin(settlement.answered(app, cx, &mut response)).await;
+    }
     Ok(response)
 }
 
@@ -138,9 +151,10 @@ async fn serve_uncached(
     cx: &Context,
     request: &Request,
     route: Option<&Route>,
+    how: Forward,
 ) -> Answer {
     match route.map_or((&None, &None), |route| (&route.snapshot, &route.ranking)) {
-        (None, None) => pass(app, cx, request).await,
+        (None, None) => pass(app, cx, request, how).await,
         _ if !matches!(request.method(), "GET" | "HEAD") => {
             let problem = Problem::new(405, "this path takes only GET and HEAD");
             Ok(Response::from(problem).with("allow", "GET, HEAD"))

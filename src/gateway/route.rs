@@ -55,7 +55,7 @@ impl<'a> Matches<'a> {
     /// Each entry of each route's `limits`.
     pub fn limits(&self) -> impl Iterator<Item = (&Matched<'a>, &'a RouteLimit)> {
         self.iter()
-            .flat_map(|matched| matched.route.limits.iter().map(move |listed| (matched, listed)))
+            .flat_map(|matched| matched.route.limits.iter().map(move |entry| (matched, entry)))
     }
 
     fn iter(&self) -> impl Iterator<Item = &Matched<'a>> {

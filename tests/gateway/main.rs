@@ -1,5 +1,6 @@
 //! The gateway: its routes, the origin, and who is calling.
 
+mod bans;
 mod body;
 mod browsers;
 mod callers;
@@ -7,6 +8,7 @@ mod jwt;
 mod keyless;
 mod origin;
 mod routes;
+mod settle;
 #[path = "../support/mod.rs"]
 mod support;
 

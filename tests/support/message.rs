@@ -3,7 +3,9 @@
 use std::any::Any;
 
 use futures_util::StreamExt;
+use futures_util::future::Shared;
 use serde_json::Value;
+use weir_platform::host::Task;
 use weir_platform::http::{
     Body, BodyError, Chunks, HeaderEdits, HeaderMap, HeadersExt, Response, Upstream, Watch,
 };
@@ -68,7 +70,7 @@ pub struct Sent {
     /// What Cloudflare knows of the client.
     pub country: Option<String>,
     pub is_verified_bot: bool,
-    /// The client hangs up this long after it is admitted.
+    /// The client hangs up this long after its request.
     pub leaves_after: Option<u64>,
 }
 
@@ -115,6 +117,8 @@ pub struct Answer {
     pub delay: u64,
     /// The origin dies before the body ends.
     pub is_cut_short: bool,
+    /// The last of the body, which only [`Upstream::watch_body`] waits for.
+    pub end: Option<Shared<Task<Vec<u8>>>>,
 }
 
 impl Answer {
@@ -190,7 +194,8 @@ impl Upstream for Answer {
     }
 
     fn watch_body(&mut self, _: Watch) -> Chunks {
-        self.copy_body()
+        let end = futures_util::stream::iter(self.end.clone()).then(|end| end);
+        self.copy_body().chain(end.map(Ok)).boxed_local()
     }
 
     fn into_body(self: Box<Self>) -> Chunks {

@@ -29,7 +29,7 @@ test("a lone check costs one trip and three commands, and a blocked key's flood 
   const weir = await startWeir({ config }, t);
   await weir.api("PUT", "/limits/api/plan", { key: "blocked", limit: 0 });
   await weir.api("POST", "/limits/api", { key: "warm-up" });
-  await eventually(async () => (await weir.redis.call("KEYS", "weir:plans:*")).length === 8);
+  await eventually(async () => (await weir.redis.call("KEYS", "weir:plans:*")).length === 16);
 
   const lone = await weir.redis.measure(() => weir.api("POST", "/limits/api", { key: "k" }));
   assert.deepEqual([lone.trips, lone.commands], [1, 3]);
