@@ -95,10 +95,22 @@ fn twenty_is_exact_though_every_request_has_its_own_isolate() {
 
 #[test]
 fn a_full_redis_does_not_open_a_login_limit() {
-    let (world, _) = start(&rule("sliding-window", 5, "15m"));
-    world.redis(&["SETRANGE", "filler", "4000000", "x"]);
-    world.server().set_max_memory(2 << 20);
-    assert_eq!((0..40).filter(|_| is_allowed(&world.isolate())).count(), 5);
+    for (used, lockout) in [(0, ""), (3, ""), (5, ""), (5, "lockout = '1h'")] {
+        let (world, isolate) = start(&(rule("sliding-window", 5, "15m") + lockout));
+        assert_eq!(burst(&isolate, used), used);
+        world.redis(&["SETRANGE", "filler", "4000000", "x"]);
+        world.server().set_max_memory(2 << 20);
+        assert_eq!((0..40).filter(|_| is_allowed(&world.isolate())).count(), 5 - used);
+    }
+}
+
+#[test]
+fn a_reset_that_cannot_reach_redis_still_ends_a_lockout_from_the_outage() {
+    let (world, isolate) = start(&(config("database") + "lockout = '1h'"));
+    world.fail_redis(Fault::Fail);
+    assert_eq!(burst(&isolate, 4), 3);
+    assert_eq!(isolate.api("DELETE", "/limits/api", json!({ "key": "k" })).status, 503);
+    assert_eq!(burst(&isolate, 4), 3);
 }
 
 #[test]

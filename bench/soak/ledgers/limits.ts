@@ -1,6 +1,7 @@
 // While Redis answers, no limit admits more than its algorithm allows.
 import type { Reply } from "../client.ts";
 import type { Ledger, Run } from "../run.ts";
+import * as reservations from "./reservations.ts";
 
 interface Rule {
   name: string;
@@ -23,17 +24,17 @@ const RULES: Rule[] = [
   { name: "sliding", algorithm: "sliding-window", limit: 10, per: 3000, keys: 8, weight: 90 },
   { name: "bucket", algorithm: "token-bucket", limit: 10, per: 3000, keys: 8, weight: 90 },
   { name: "fixed", algorithm: "fixed-window", limit: 10, per: 3000, keys: 8, weight: 90 },
-  // Large enough for isolates to hold units in advance.
+  // Large enough for isolates to prepay units.
   { name: "hot", algorithm: "sliding-window", limit: 4000, per: 20_000, keys: 1, weight: 200 },
 ];
 
 /** How long an isolate may spend units that a wiped Redis had given it. */
-const HELD_FOR_MS = 1000;
+const PREPAID_FOR_MS = 1000;
 
 export const config = RULES.map(
   ({ name, algorithm, limit, per }) =>
     `[limits.${name}]\nalgorithm = "${algorithm}"\nlimit = ${limit}\nper = "${per}ms"`,
-).join("\n");
+).concat(reservations.config).join("\n");
 
 export function open(run: Run): Ledger {
   /** For each key, when its admitted requests were sent, in order. */
@@ -43,7 +44,7 @@ export function open(run: Run): Ledger {
     const times = admitted.get(name + key) ?? [];
     admitted.set(name + key, times);
     times.splice(times.findLastIndex((time) => time <= sentAt) + 1, 0, sentAt);
-    const isPast = (time: number) => time < receivedAt - 2 * per || run.wasWipedSince(time - HELD_FOR_MS);
+    const isPast = (time: number) => time < receivedAt - 2 * per || run.wasWipedSince(time - PREPAID_FOR_MS);
     while (times[0] !== undefined && isPast(times[0])) times.shift();
     // Each was decided between its sending and now.
     const most = MOST_BETWEEN[algorithm];
@@ -56,5 +57,5 @@ export function open(run: Run): Ledger {
     const reply = await run.client.api("POST", `/limits/${rule.name}`, { key });
     if (reply.status === 200 && !JSON.parse(reply.text).degraded) admit(rule, key, reply);
   };
-  return { calls: RULES.map((rule) => [rule.weight, check(rule)]) };
+  return { calls: reservations.open(run).calls.concat(RULES.map((rule) => [rule.weight, check(rule)])) };
 }

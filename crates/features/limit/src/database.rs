@@ -11,10 +11,10 @@ use weir_platform::sql::SqlError;
 use weir_platform::time::{Millis, SECOND};
 use weir_platform::{Context, json};
 
+use crate::Limits;
 use crate::store::sql::{self, StoredUsage, UsageChange};
 use crate::store::{Action, Standing};
-use crate::usage::{self, Account, Usage};
-use crate::{Check, Limits};
+use crate::usage::{self, Account, Limited, Usage};
 
 /// Each lost race is a write by another isolate, so this is more than a limit of 20 can lose.
 const MAX_TRIES: usize = 32;
@@ -22,8 +22,7 @@ const MAX_TRIES: usize = 32;
 const SPARE_QUERIES: u32 = 4;
 const TIMEOUT: Millis = 10 * SECOND;
 
-/// An action on some checks, each with its key's limit.
-type Operation = (Action, Vec<(Check, u64)>);
+type Operation = (Action, Vec<Limited>);
 type Outcome = Result<Vec<Standing>, SqlError>;
 pub(crate) type Operations = Rc<Batcher<Operation, Outcome>>;
 
@@ -33,7 +32,7 @@ impl Limits {
         &'static self,
         cx: &Context,
         action: Action,
-        limited: Vec<(Check, u64)>,
+        limited: Vec<Limited>,
     ) -> Outcome {
         let work = move |cx: Context, operations: Vec<Operation>| {
             Box::pin(async move {
@@ -53,7 +52,7 @@ impl Limits {
         operations: &[Operation],
     ) -> Result<Vec<Outcome>, SqlError> {
         let checks = operations.iter().flat_map(|(_, limited)| limited);
-        let ids: Vec<&str> = checks.map(|(check, _)| &*check.id).collect();
+        let ids: Vec<&str> = checks.map(|one| &*one.check.id).collect();
         let (_, mut stored) = self.ask_d1(cx, sql::swap_usage(cx, &[], &ids)).await?;
         for _ in (0..MAX_TRIES).take_while(|_| cx.can_afford(SPARE_QUERIES)) {
             let (outcomes, changes) = decide(operations, &stored, cx.now());
@@ -78,12 +77,12 @@ fn decide<'a>(
         |id: &str| stored.rows.iter().find(|row| row.id == id).map_or("", |row| &row.usage);
     let mut changed = BTreeMap::<&str, (Usage, Millis)>::new();
     let mut decide_one = |(action, limited): &'a Operation| {
-        let open = |(check, limit): &'a (Check, u64)| {
-            let usage = match changed.get(&*check.id) {
+        let open = |one: &'a Limited| {
+            let usage = match changed.get(&*one.check.id) {
                 Some((usage, _)) => usage.clone(),
-                None => serde_json::from_str(before(&check.id)).unwrap_or_default(),
+                None => serde_json::from_str(before(&one.check.id)).unwrap_or_default(),
             };
-            Account { check, limit: *limit, usage, is_changed: false }
+            Account::new(one, usage)
         };
         let mut accounts: Vec<_> = limited.iter().map(open).collect();
         let standings = usage::apply(action, &mut accounts, now);

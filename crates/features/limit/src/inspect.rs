@@ -68,7 +68,11 @@ impl Limits {
         check: &Check,
         address: Option<IpAddr>,
     ) -> Result<KeyStatus, RedisError> {
-        self.inspect(cx, &Action::Reset, check, address).await
+        let status = self.inspect(cx, &Action::Reset, check, address).await;
+        if status.is_err() {
+            self.reset_in_outage(cx, check).await;
+        }
+        status
     }
 
     /// Acts on Redis's own figure, after returning this isolate's prepaid units in the same trip.

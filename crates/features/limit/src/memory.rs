@@ -176,7 +176,7 @@ impl Limits {
         }
     }
 
-    /// Keeps a refusal by D1, so that a flood does not reach it.
+    /// Keeps a refusal from an outage, so that a flood does not reach D1.
     pub(crate) fn keep_refusal(&self, check: &Check, decision: Decision, asked_at: Millis) {
         if decision.reason.is_some() {
             let mut subjects = self.memory.subjects.borrow_mut();

@@ -8,21 +8,19 @@ use weir_platform::Context;
 use weir_platform::batcher::Batcher;
 use weir_platform::sql::SqlError;
 use weir_platform::time::{Millis, SECOND};
-use weir_redis::RedisError;
+use weir_redis::{Outage, RedisError};
 
 use crate::config::OnOutage;
 use crate::decision::all_allow;
 use crate::memory::MAX_SUBJECTS;
 use crate::restore::LINGER;
-use crate::store::{Action, Standing};
-use crate::usage::{self, Account, Usage};
+use crate::store::redis::Request;
+use crate::store::{Action, Standing, sql};
+use crate::usage::{self, Account, Limited, Usage};
 use crate::{Assignment, Check, Decision, Limits, database};
 
 /// How long a key's assignment is used before D1 is asked again.
 const TRUST_ASSIGNMENT_FOR: Millis = SECOND;
-
-/// A check, and the limit that its key has.
-type Limited = (Check, u64);
 
 pub(crate) struct State {
     usages: RefCell<LruCache<String, Usage>>,
@@ -41,13 +39,13 @@ impl Default for State {
     }
 }
 
-fn is_in_database((check, _): &Limited) -> bool {
-    check.limit.on_outage() == OnOutage::Database
+fn is_in_database(one: &Limited) -> bool {
+    one.check.limit.on_outage() == OnOutage::Database
 }
 
 fn decisions(limited: &[Limited], standings: Vec<Standing>) -> Vec<Decision> {
     let pairs = limited.iter().zip(standings);
-    pairs.map(|((check, _), standing)| Decision::new(check, standing)).collect()
+    pairs.map(|(one, standing)| Decision::new(&one.check, standing)).collect()
 }
 
 impl Limits {
@@ -65,13 +63,16 @@ impl Limits {
         if checks.iter().any(|check| policy(check) == OnOutage::Deny && !check.limit.shadow) {
             return Err(error);
         }
-        let limited = self.with_limits(cx, checks, address.is_some()).await;
+        let mut limited = self.with_limits(cx, checks, address.is_some()).await;
         let now = cx.now();
         if self.is_on_known_ban_list(address, now) {
             return Ok(None);
         }
+        if error.outage() == Some(Outage::Full) && limited.iter().any(is_in_database) {
+            self.read_full_redis(cx, checks, &mut limited).await;
+        }
         // A limit that is not counted lets everything pass, and a refusal by Redis still stands.
-        let given = |(check, limit): &Limited| match policy(check) {
+        let given = |Limited { check, limit, .. }: &Limited| match policy(check) {
             OnOutage::Allow | OnOutage::Deny => Some(Decision::fits(*limit)),
             OnOutage::Local | OnOutage::Database => self.standing_refusal(check, now),
         };
@@ -83,6 +84,30 @@ impl Limits {
         let mut counted = self.count(cx, action, &counted).await.into_iter();
         let all = given.into_iter().filter_map(|given| given.or_else(|| counted.next()));
         Ok(Some(all.map(|decision| Decision { degraded: true, ..decision }).collect()))
+    }
+
+    /// A full Redis can still be read, so the count need not start from zero.
+    async fn read_full_redis(
+        &'static self,
+        cx: &Context,
+        checks: &[Check],
+        limited: &mut [Limited],
+    ) {
+        let asked_at = cx.now();
+        let Ok(outcome) = self.apply(cx, Request::new(&Action::Peek, checks)).await else { return };
+        for (one, standing) in limited.iter_mut().zip(outcome.standings) {
+            one.used_in_redis =
+                one.check.limit.capacity(standing.limit).saturating_sub(standing.remaining);
+            self.keep_refusal(&one.check, Decision::new(&one.check, standing), asked_at);
+        }
+    }
+
+    /// Forgets what a key has used during the outage, though not what Redis knows of it.
+    pub(crate) async fn reset_in_outage(&self, cx: &Context, check: &Check) {
+        self.outage.usages.borrow_mut().pop(&check.id);
+        if check.limit.on_outage() == OnOutage::Database {
+            let _ = self.ask_d1(cx, sql::delete_usage(cx, &check.id)).await;
+        }
     }
 
     /// Charges all or none, though some are counted in memory and some in D1.
@@ -98,9 +123,8 @@ impl Limits {
             Ok(standings) => {
                 let of_shared = decisions(&shared, standings);
                 let answers = shared.iter().zip(&of_shared);
-                answers.for_each(|((check, _), decision)| {
-                    self.keep_refusal(check, *decision, asked_at)
-                });
+                answers
+                    .for_each(|(one, decision)| self.keep_refusal(&one.check, *decision, asked_at));
                 of_shared
             }
             Err(error) => {
@@ -141,9 +165,9 @@ impl Limits {
     fn apply_in_memory(&self, action: &Action, limited: &[Limited], now: Millis) -> Vec<Standing> {
         let mut usages = self.outage.usages.borrow_mut();
         let mut accounts = Vec::new();
-        for (check, limit) in limited {
-            let usage = usages.get(&check.id).cloned().unwrap_or_default();
-            accounts.push(Account { check, limit: *limit, usage, is_changed: false });
+        for one in limited {
+            accounts
+                .push(Account::new(one, usages.get(&one.check.id).cloned().unwrap_or_default()));
         }
         let standings = usage::apply(action, &mut accounts, now);
         for account in accounts.into_iter().filter(|account| account.is_changed) {
@@ -176,6 +200,9 @@ impl Limits {
             let assigned = known.borrow().peek(&check.id).map(|(known, _)| known.limit_for(check));
             assigned.or_else(|| self.last_limit(check)).unwrap_or(check.configured_limit())
         };
-        checks.iter().map(|check| (check.clone(), limit_of(check))).collect()
+        checks
+            .iter()
+            .map(|check| Limited { check: check.clone(), limit: limit_of(check), used_in_redis: 0 })
+            .collect()
     }
 }

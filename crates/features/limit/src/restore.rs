@@ -29,8 +29,11 @@ const PAGES_PER_RESTORE: usize = 4;
 /// can keep the next from starting.
 const PAUSE: Millis = 5 * SECOND;
 
+/// The assignments of all the ids in a batch, or `None` if D1 failed.
+type Found = Option<Rc<[AssignmentRow]>>;
+
 pub(crate) struct State {
-    look_ups: Rc<Batcher<Vec<String>, Option<Rc<[AssignmentRow]>>>>,
+    look_ups: Rc<Batcher<Vec<String>, Found>>,
     d1_paused_until: Cell<Millis>,
     in_flight: InFlight,
 }

@@ -34,10 +34,20 @@ pub(crate) struct Usage {
     lockouts: u32,
 }
 
-/// A check, with the limit and the usage of its key.
+/// A check, and the limit that its key has.
+#[derive(Clone)]
+pub(crate) struct Limited {
+    pub check: Check,
+    pub limit: u64,
+    /// Units that Redis has counted, if it can still be read.
+    pub used_in_redis: u64,
+}
+
+/// A check, and the usage of its key.
 pub(crate) struct Account<'a> {
     pub check: &'a Check,
-    pub limit: u64,
+    limit: u64,
+    capacity: u64,
     pub usage: Usage,
     /// Whether `usage` must be stored.
     pub is_changed: bool,
@@ -100,7 +110,12 @@ pub(crate) fn apply(action: &Action, accounts: &mut [Account], now: Millis) -> V
     accounts.iter_mut().enumerate().map(apply_one).collect()
 }
 
-impl Account<'_> {
+impl<'a> Account<'a> {
+    pub fn new(Limited { check, limit, used_in_redis }: &'a Limited, usage: Usage) -> Self {
+        let capacity = check.limit.capacity(*limit).saturating_sub(*used_in_redis);
+        Self { check, limit: *limit, capacity, usage, is_changed: false }
+    }
+
     fn advance(&mut self, now: Millis) {
         let (rule, usage) = (&*self.check.limit, &mut self.usage);
         let now = now.max(usage.clock);
@@ -200,7 +215,7 @@ impl Account<'_> {
     /// From `now` until `units` fit: 0 if they do, `None` if they never can.
     fn wait(&self, units: u64, now: Millis) -> Option<Millis> {
         let (rule, usage) = (&*self.check.limit, &self.usage);
-        let missing = usage.used.saturating_sub(rule.capacity(self.limit).checked_sub(units)?);
+        let missing = usage.used.saturating_sub(self.capacity.checked_sub(units)?);
         let free_at = match rule.algorithm {
             _ if missing == 0 => 0,
             Algorithm::SlidingWindow | Algorithm::Concurrency => {
@@ -224,7 +239,7 @@ impl Account<'_> {
 
     fn standing(&self, result: Option<Millis>, now: Millis) -> Standing {
         let (limit, is_locked_out) = (self.limit, self.is_locked_out());
-        let free = self.check.limit.capacity(limit).saturating_sub(self.usage.used);
+        let free = self.capacity.saturating_sub(self.usage.used);
         let remaining = if is_locked_out { 0 } else { free };
         let reset_ms = self.wait(remaining + 1, now).unwrap_or(0);
         Standing {
@@ -241,6 +256,6 @@ impl Account<'_> {
     /// When the usage no longer matters: a day after the limit is whole, for the sake of lockouts
     /// and reservations.
     pub fn expires_at(&self, now: Millis) -> Millis {
-        now + self.wait(self.check.limit.capacity(self.limit), now).unwrap_or(0) + DAY
+        now + self.wait(self.capacity, now).unwrap_or(0) + DAY
     }
 }

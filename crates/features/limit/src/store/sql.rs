@@ -301,3 +301,7 @@ pub(crate) async fn swap_usage(
     };
     Ok((is_written, StoredUsage { rows: results.rows()?, may_write: results.has_rows()? }))
 }
+
+pub(crate) async fn delete_usage(cx: &Context, id: &str) -> Result<(), SqlError> {
+    cx.sql(Statement::new("DELETE FROM limit_usage WHERE id = ?").bind(id)).await.map(drop)
+}

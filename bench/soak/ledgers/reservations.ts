@@ -1,0 +1,97 @@
+// While Redis answers, a settle counts once, slots are never over-filled, and a lockout holds.
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Reply } from "../client.ts";
+import type { Ledger, Run } from "../run.ts";
+
+const BUDGET = 1_000_000;
+const BUDGET_MS = 60_000;
+const SLOTS = 2;
+const LEASE_MS = 2000;
+/** Lockouts double, so each key is used only for this long. */
+const LOCKOUT_KEY_MS = 4000;
+
+export const config = `
+[limits.budget]
+limit = ${BUDGET}
+per = "${BUDGET_MS}ms"
+[limits.slots]
+algorithm = "concurrency"
+limit = ${SLOTS}
+lease = "${LEASE_MS}ms"
+[limits.strict]
+limit = 2
+per = "200ms"
+lockout = "500ms"`;
+
+/** The body of an answer that Redis backed, or nothing. */
+function backed({ status, text }: Reply) {
+  const body = status === 200 || status === 429 ? JSON.parse(text) : undefined;
+  return body?.degraded ? undefined : body;
+}
+
+export function open(run: Run): Ledger {
+  const settle = (reservation: string, cost?: number) =>
+    run.client.api("POST", "/reservations/settle", { reservation, cost });
+  let budgets = 0;
+
+  /** Returns the real cost, or NaN if a fault leaves the charge in doubt. */
+  async function reserveAndSettle(key: string): Promise<number> {
+    const [estimate, cost] = [1 + run.random.below(1000), run.random.below(2000)];
+    const reserved = backed(await run.client.api("POST", "/limits/budget", { key, cost: estimate, reserve: true }));
+    if (!reserved?.reservation) return Number.NaN;
+    const settles = (await Promise.all([1, 2].map(() => settle(reserved.reservation, cost)))).map(backed);
+    run.check("a reservation is settled once", !settles.every((reply) => reply?.applied), { key });
+    return settles.some(Boolean) ? cost : Number.NaN;
+  }
+
+  async function spendBudget(): Promise<void> {
+    const [key, startedAt] = [String(budgets++), Date.now()];
+    const [first, second] = await Promise.all([reserveAndSettle(key), reserveAndSettle(key)]);
+    const seen = backed(await run.client.api("GET", `/limits/budget?key=${key}`));
+    const expected = BUDGET - first - second;
+    if (!seen || Number.isNaN(expected) || run.wasWipedSince(startedAt) || Date.now() - startedAt >= BUDGET_MS) return;
+    run.check("the charge is the sum of the real costs", seen.remaining === expected, { key, expected, seen });
+  }
+
+  /** The checks that have a slot which they have not begun to settle. */
+  const inFlight = new Set<Reply>();
+
+  async function useSlot(): Promise<void> {
+    const reply = await run.client.api("POST", "/limits/slots", { key: "all" });
+    if (reply.status !== 200) return;
+    if (backed(reply)) {
+      inFlight.add(reply);
+      const isTaken = ({ sentAt }: Reply) => Date.now() < sentAt + LEASE_MS && !run.wasWipedSince(sentAt);
+      const taken = [...inFlight].filter(isTaken).length;
+      run.check("no more slots are taken than there are", taken <= SLOTS, { taken });
+    }
+    await sleep(run.random.below(100));
+    inFlight.delete(reply);
+    // One in twenty is left to its lease.
+    if (run.random.below(20) > 0) await settle(JSON.parse(reply.text).reservation);
+  }
+
+  let lockout = { key: "", since: 0, until: 0 };
+
+  async function riskLockout(): Promise<void> {
+    const [key, known] = [String(Math.floor(Date.now() / LOCKOUT_KEY_MS)), lockout];
+    const reply = await run.client.api("POST", "/limits/strict", { key });
+    const decision = backed(reply);
+    if (!decision) return;
+    // An isolate may repeat, for a second, a refusal that a wipe has since undone.
+    if (known.key === key && reply.receivedAt < known.until && !run.wasWipedSince(known.since - 2000)) {
+      run.check("a lockout holds", !decision.allowed, { ...known, at: reply.receivedAt });
+    }
+    if (decision.reason === "locked_out") {
+      lockout = { key, since: reply.sentAt, until: reply.sentAt + decision.retry_after_ms };
+    }
+  }
+
+  return {
+    calls: [
+      [5, spendBudget],
+      [20, useSlot],
+      [20, riskLockout],
+    ],
+  };
+}
