@@ -34,7 +34,9 @@ const PREPAID_FOR_MS = 1000;
 export const config = RULES.map(
   ({ name, algorithm, limit, per }) =>
     `[limits.${name}]\nalgorithm = "${algorithm}"\nlimit = ${limit}\nper = "${per}ms"`,
-).concat(reservations.config).join("\n");
+)
+  .concat(reservations.config)
+  .join("\n");
 
 export function open(run: Run): Ledger {
   /** For each key, when its admitted requests were sent, in order. */

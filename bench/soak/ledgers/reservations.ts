@@ -7,8 +7,9 @@ const BUDGET = 1_000_000;
 const BUDGET_MS = 60_000;
 const SLOTS = 2;
 const LEASE_MS = 2000;
-/** Lockouts double, so each key is used only for this long. */
-const LOCKOUT_KEY_MS = 4000;
+/** Lockouts double, so the keys take turns of this length. */
+const LOCKOUT_TURN_MS = 4000;
+const LOCKOUT_KEYS = 16;
 
 export const config = `
 [limits.budget]
@@ -19,7 +20,7 @@ algorithm = "concurrency"
 limit = ${SLOTS}
 lease = "${LEASE_MS}ms"
 [limits.strict]
-limit = 2
+limit = 1
 per = "200ms"
 lockout = "500ms"`;
 
@@ -34,23 +35,30 @@ export function open(run: Run): Ledger {
     run.client.api("POST", "/reservations/settle", { reservation, cost });
   let budgets = 0;
 
-  /** Returns the real cost, or NaN if a fault leaves the charge in doubt. */
-  async function reserveAndSettle(key: string): Promise<number> {
-    const [estimate, cost] = [1 + run.random.below(1000), run.random.below(2000)];
-    const reserved = backed(await run.client.api("POST", "/limits/budget", { key, cost: estimate, reserve: true }));
-    if (!reserved?.reservation) return Number.NaN;
-    const settles = (await Promise.all([1, 2].map(() => settle(reserved.reservation, cost)))).map(backed);
-    run.check("a reservation is settled once", !settles.every((reply) => reply?.applied), { key });
-    return settles.some(Boolean) ? cost : Number.NaN;
-  }
-
-  async function spendBudget(): Promise<void> {
+  /** Reserves twice, settles each twice, and looks. It pauses so that no call makes over two requests. */
+  async function* spendBudget(): AsyncGenerator<void> {
     const [key, startedAt] = [String(budgets++), Date.now()];
-    const [first, second] = await Promise.all([reserveAndSettle(key), reserveAndSettle(key)]);
+    const reserve = () => run.client.api("POST", "/limits/budget", { key, cost: 1000, reserve: true });
+    let expected = BUDGET;
+    for (const reply of await Promise.all([reserve(), reserve()])) {
+      yield;
+      const [reservation, cost] = [backed(reply)?.reservation, run.random.below(2000)];
+      const settles = reservation ? await Promise.all([1, 2].map(() => settle(reservation, cost).then(backed))) : [];
+      if (reservation) run.check("a reservation is settled once", !settles.every((one) => one?.applied), { key });
+      // A fault leaves the charge in doubt.
+      expected -= settles.some(Boolean) ? cost : Number.NaN;
+    }
+    yield;
     const seen = backed(await run.client.api("GET", `/limits/budget?key=${key}`));
-    const expected = BUDGET - first - second;
     if (!seen || Number.isNaN(expected) || run.wasWipedSince(startedAt) || Date.now() - startedAt >= BUDGET_MS) return;
     run.check("the charge is the sum of the real costs", seen.remaining === expected, { key, expected, seen });
+  }
+
+  const paused: AsyncGenerator<void>[] = [];
+
+  async function resumeBudget(): Promise<void> {
+    const spending = paused.pop() ?? spendBudget();
+    if (!(await spending.next()).done) paused.push(spending);
   }
 
   /** The checks that have a slot which they have not begun to settle. */
@@ -74,7 +82,7 @@ export function open(run: Run): Ledger {
   let lockout = { key: "", since: 0, until: 0 };
 
   async function riskLockout(): Promise<void> {
-    const [key, known] = [String(Math.floor(Date.now() / LOCKOUT_KEY_MS)), lockout];
+    const [key, known] = [String(Math.floor(Date.now() / LOCKOUT_TURN_MS) % LOCKOUT_KEYS), lockout];
     const reply = await run.client.api("POST", "/limits/strict", { key });
     const decision = backed(reply);
     if (!decision) return;
@@ -89,9 +97,9 @@ export function open(run: Run): Ledger {
 
   return {
     calls: [
-      [5, spendBudget],
+      [20, resumeBudget],
       [20, useSlot],
-      [20, riskLockout],
+      [15, () => riskLockout().then(riskLockout)],
     ],
   };
 }
