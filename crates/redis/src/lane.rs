@@ -17,6 +17,8 @@ const MAX_FAST_BYTES: usize = 16 << 10;
 const MAX_SHARED_BYTES: usize = 64 << 10;
 /// An operation that travels alone gets the time that it needs on a link this slow.
 const SLOWEST_BYTES_PER_MS: usize = 500;
+/// The time for each further script call in such a trip.
+const MS_PER_PART: usize = 100;
 /// Cron runs wherever Cloudflare has room, which may be a world away from Redis.
 const PATIENT_TIMEOUT: Millis = 5 * SECOND;
 
@@ -72,6 +74,30 @@ impl Redis {
     /// Like [`Self::run`], with the reply as it came.
     pub async fn send(&'static self, cx: &Context, op: Op) -> Reply {
         let lane = Lane::of(cx, op.is_bulk || op.bytes() > MAX_FAST_BYTES);
+        self.check_lane(cx, lane)?;
+        let reply = self.travel(cx, lane, op).await;
+        let reply = reply.unwrap_or(Err(RedisError::MayHaveRun(Outage::TimedOut)));
+        reply.inspect_err(|error| self.note_failure(cx, lane, error))
+    }
+
+    /// Sends the parts of one large piece of work, in order, in a bulk trip of their own.
+    pub async fn send_parts(&'static self, cx: &Context, parts: Vec<Op>) -> Vec<Reply> {
+        let parts = match <[Op; 1]>::try_from(parts) {
+            Ok([whole]) => return vec![self.send(cx, whole).await],
+            Err(parts) if parts.is_empty() => return Vec::new(),
+            Err(parts) => parts,
+        };
+        let lane = Lane::of(cx, true);
+        if let Err(error) = self.check_lane(cx, lane) {
+            return vec![Err(error); parts.len()];
+        }
+        let replies = self.travel_alone(cx, lane, &parts).await;
+        let errors = replies.iter().filter_map(|reply| reply.as_ref().err());
+        errors.for_each(|error| self.note_failure(cx, lane, error));
+        replies
+    }
+
+    fn check_lane(&'static self, cx: &Context, lane: Lane) -> Result<(), RedisError> {
         // If small operations fail, large ones will. The reverse does not follow.
         let fast = (lane == Lane::Bulk).then_some(Lane::Fast);
         for lane in fast.into_iter().chain([lane]) {
@@ -84,16 +110,15 @@ impl Redis {
         if !cx.has_subrequests() {
             return Err(RedisError::NotRun(Outage::OverBudget));
         }
-        let reply = self.travel(cx, lane, op).await;
-        let reply = reply.unwrap_or(Err(RedisError::MayHaveRun(Outage::TimedOut)));
-        match &reply {
-            Err(RedisError::Failed(cause)) => cx.warn("redis_error", cause),
-            Err(error) if error.outage().is_some_and(Outage::is_lasting) => {
-                cx.given_up().update(|bits| bits | self.bit(lane));
-            }
-            _ => {}
+        Ok(())
+    }
+
+    fn note_failure(&self, cx: &Context, lane: Lane, error: &RedisError) {
+        if let RedisError::Failed(cause) = error {
+            cx.warn("redis_error", cause);
+        } else if error.outage().is_some_and(Outage::is_lasting) {
+            cx.given_up().update(|bits| bits | self.bit(lane));
         }
-        reply
     }
 
     fn known_outage(&self, cx: &Context, lane: Lane) -> Option<Outage> {
@@ -107,13 +132,21 @@ impl Redis {
         1 << (3 * self.settings.index + lane as u8)
     }
 
+    fn timeout_in(&self, lane: Lane) -> Millis {
+        self.timeout().max(if lane == Lane::Patient { PATIENT_TIMEOUT } else { 0 })
+    }
+
+    async fn travel_alone(&'static self, cx: &Context, lane: Lane, ops: &[Op]) -> Vec<Reply> {
+        let bytes: usize = ops.iter().map(|op| op.bytes() + op.reply_bytes.unwrap_or(0)).sum();
+        let extra = bytes / SLOWEST_BYTES_PER_MS + ops.len().saturating_sub(1) * MS_PER_PART;
+        // Boxed, or every future that can reach Redis would have room for a whole trip.
+        Box::pin(self.trip(cx, lane, ops, self.timeout_in(lane) + extra as Millis)).await
+    }
+
     async fn travel(&'static self, cx: &Context, lane: Lane, op: Op) -> Option<Reply> {
-        let least = if lane == Lane::Patient { PATIENT_TIMEOUT } else { 0 };
-        let (timeout, bytes) = (self.timeout().max(least), op.bytes());
+        let (timeout, bytes) = (self.timeout_in(lane), op.bytes());
         if op.reply_bytes.is_some() || bytes > MAX_SHARED_BYTES {
-            let transfer = (bytes + op.reply_bytes.unwrap_or(0)) / SLOWEST_BYTES_PER_MS;
-            // Boxed, or every future that can reach Redis would have room for a whole trip.
-            return Box::pin(self.trip(cx, lane, &[op], timeout + transfer as Millis)).await.pop();
+            return self.travel_alone(cx, lane, &[op]).await.pop();
         }
         let work = move |cx, ops: Vec<Op>| {
             Box::pin(async move { self.trip(&cx, lane, &ops, timeout).await }) as _

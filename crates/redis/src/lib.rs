@@ -11,6 +11,7 @@ mod op;
 mod script;
 mod subscribe;
 mod trip;
+mod waiter;
 
 use std::cell::{Cell, RefCell};
 
@@ -29,6 +30,7 @@ pub use self::op::Op;
 use self::script::Programs;
 pub use self::script::Script;
 pub use self::subscribe::{Subscription, Woken};
+pub use self::waiter::{Waiter, Wake};
 
 pub type Reply = Result<Value, RedisError>;
 

@@ -8,6 +8,7 @@ pub struct Op {
     pub(crate) is_bulk: bool,
     /// Set for an operation that travels alone.
     pub(crate) reply_bytes: Option<usize>,
+    pub(crate) weight: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -18,9 +19,12 @@ pub(crate) enum Kind {
 }
 
 impl Op {
+    /// The most weight in one call of a script, unless a single operation has more.
+    pub const MAX_WEIGHT: usize = 200;
+
     fn new(kind: Kind) -> Self {
         let words = Words::default();
-        Self { kind, words, is_repeatable: false, is_bulk: false, reply_bytes: None }
+        Self { kind, words, is_repeatable: false, is_bulk: false, reply_bytes: None, weight: 0 }
     }
 
     /// One request to a script. Concurrent ones become one call.
@@ -66,6 +70,13 @@ impl Op {
     #[must_use]
     pub fn alone(self, reply_bytes: usize) -> Self {
         Self { reply_bytes: Some(reply_bytes), ..self.bulk() }
+    }
+
+    /// Says how much work it is for its script. A trip makes as many calls as the weights need, so
+    /// that each stays within a hosted engine's time limit.
+    #[must_use]
+    pub fn weighing(self, weight: usize) -> Self {
+        Self { weight, ..self }
     }
 
     pub(crate) fn bytes(&self) -> usize {

@@ -177,7 +177,11 @@ fn group(ops: Vec<(usize, &Op)>) -> Vec<Group<'_>> {
             (Kind::Get, Kind::Get) => true,
             _ => false,
         };
-        match groups.iter_mut().find(joins) {
+        let has_room = |group: &&mut Group| {
+            let weights = group.ops.iter().map(|(_, earlier)| earlier.weight);
+            op.weight == 0 || weights.sum::<usize>() + op.weight <= Op::MAX_WEIGHT
+        };
+        match groups.iter_mut().rfind(joins).filter(has_room) {
             Some(group) => group.ops.push((place, op)),
             None => groups.push(Group { kind: op.kind, ops: vec![(place, op)] }),
         }
