@@ -42,6 +42,12 @@ globals:
     any: true
   rules:
     any: true
+  journal:
+    any: true
+  repeats:
+    any: true
+  excess:
+    any: true
   jobs:
     any: true
   store:

@@ -2,7 +2,8 @@
 --
 -- Reply:  {"held" | "busy", fence, deadline_ms, owner} | {"released" | "not_holder" | "free", 0, 0, ""}
 -- Repeat: safe. A holder that acquires again keeps its fence, and a release leaves its nonce behind.
--- Cost:   one read for the whole call, and one write per lock that changed.
+-- Cost:   one read for the whole call, and one write per lock that changed. A wait costs one more, as
+--         does a release that ends one.
 local requests = take.list(function()
   return {
     key = take.key(),
@@ -11,11 +12,16 @@ local requests = take.list(function()
     owner = take.text(),
     ttl_ms = take.optional(take.number),
     nonce = take.optional(take.text),
+    -- A key that exists while someone waits for the lock. Given to a release, and to an acquire that waits.
+    waiters = take.optional(take.key),
   }
 end)
 
 -- A lock outlives its lease by this much, so that a caller with a slow clock still gets a higher fence.
 local KEEP_FENCE_MS = 30000
+
+-- Longer than any wait.
+local KEEP_WAITERS_MS = "65000"
 
 local function encode(lock)
   local value = string.format("%.0f %.0f %.0f ", lock.fence, lock.deadline, lock.ttl_ms) .. lock.owner
@@ -64,6 +70,9 @@ local function handle(request)
     local nonce = request.nonce
     if is_holder then
       changed[key] = { fence = lock.fence, deadline = 0, ttl_ms = 0, owner = nonce }
+      if batch.strings()[request.waiters] then
+        batch.call("PUBLISH", key, "1")
+      end
     end
     return reply((is_holder or (lock.deadline == 0 and lock.owner == nonce)) and "released" or "not_holder")
   end
@@ -75,6 +84,9 @@ local function handle(request)
   elseif action == "renew" then
     return reply("not_holder")
   elseif is_held then
+    if request.waiters then
+      batch.call("SET", request.waiters, "1", "PX", KEEP_WAITERS_MS)
+    end
     return reply("busy", lock)
   else
     lock = grant(lock.fence, owner, ttl_ms)

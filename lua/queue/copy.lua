@@ -1,11 +1,11 @@
--- Adds jobs that D1 has recorded, unless Redis has them or has seen them finish.
+-- Adds jobs that D1 has recorded, unless Redis has them, has seen them finish or has no room.
 --
--- Redis has been given every job up to the queue's cursor. Cron sends the jobs that follow it, and
--- moves it; a new job moves nothing. A wipe takes the cursor too, so cron then starts over.
+-- Redis has been given every job up to the queue's cursor. A page of D1's jobs that starts at or
+-- before the cursor moves it. A wipe takes the cursor too, so cron then starts over.
 --
--- Reply:  {jobs added, cursor}
+-- Reply:  {jobs added, whether any were left in D1, cursor}
 -- Repeat: safe.
--- Cost:   5 commands for the call; a few more with groups, and 1 per group that was stalled.
+-- Cost:   4 commands, and 1 to wake workers. A flush takes about 5 more.
 local function take_job()
   local job = jobs.take()
   job.id = take.text()
@@ -16,7 +16,18 @@ local function take_job()
 end
 
 local requests = take.list(function()
-  return { queue = store.take_queue(), from = take.number(), through = take.number(), jobs = take.list(take_job) }
+  return {
+    queue = store.take_queue(),
+    -- These are all of D1's jobs with ids above `after`, up to `through`, or all that are due.
+    after = take.number(),
+    through = take.number(),
+    is_due_only = take.flag(),
+    -- D1 may have jobs that Redis lacks, up to this id.
+    last = take.number(),
+    -- Redis was too full for the jobs, so they are not sent, and are only noted.
+    is_refused = take.flag(),
+    jobs = take.list(take_job),
+  }
 end)
 
 local function read_ahead(queue, request)
@@ -27,11 +38,16 @@ local function read_ahead(queue, request)
   end
 end
 
-jobs.run(requests, function(queue, request)
-  local from, through = request.from, request.through
-  local cursor, added = queue.state:number("cursor"), 0
+-- Returns how many it added, and the id of the first that it left in D1.
+local function add_missing(queue, request)
+  local max_bytes = queue.max_bytes * (request.is_due_only and excess.OVERDRAFT or 1)
+  local is_in_turn = request.is_due_only or not excess.exists(queue) or request.after <= queue.counters.excess_after
+  local added = 0
   for _, job in ipairs(request.jobs) do
     if not jobs.get(queue, job.id) and not jobs.finishing_attempt(queue, job.id) then
+      if not is_in_turn or store.used_bytes(queue) >= max_bytes then
+        return added, tonumber(job.id)
+      end
       -- D1 counts attempts only for a dead letter.
       jobs.add(queue, job, job.attempt > 0)
       added = added + 1
@@ -40,9 +56,22 @@ jobs.run(requests, function(queue, request)
       queue.groups_to_wake[job.group] = true
     end
   end
-  if from <= cursor and cursor < through then
-    cursor = through
-    queue.state:set("cursor", cursor)
+  return added, request.is_refused and request.after + 1
+end
+
+jobs.run(requests, function(queue, request)
+  local counters = queue.counters
+  local added, first_left = add_missing(queue, request)
+  local reached = first_left and first_left - 1 or request.through
+  counters.excess_due_after = math.max(counters.excess_due_after, counters.excess_after)
+  for _, name in ipairs(request.is_due_only and { "excess_due_after" } or { "cursor", "excess_after" }) do
+    if request.after <= counters[name] and (name == "cursor" or excess.exists(queue)) then
+      counters[name] = math.max(counters[name], reached)
+    end
   end
-  return { added, cursor }
+  if first_left then
+    excess.add(queue, first_left, request.last)
+    jobs.expect_work(queue, 0)
+  end
+  return { added, first_left and true or false, counters.cursor }
 end, read_ahead)

@@ -3,21 +3,22 @@
 -- Reply:  "list"               {{{id, attempts, died_at, error, payload}, ...}, whether more follow}
 --         "redrive", "delete"  {how many, how many dead letters are left}
 -- Repeat: a list is safe. A second redrive or delete would take the next page.
--- Cost:   about 10 commands, and 1 per group that is redriven.
+-- Cost:   about 6 commands for a list; else 12, and 1 per group that is redriven.
 local requests = take.list(function()
   return {
     queue = store.take_queue(),
     action = take.text(),
-    after = take.text(),
+    after = take.number(),
     limit = take.number(),
+    max_bytes = take.number(),
     ids = take.list(take.text),
   }
 end)
 
-local function list(queue, letters, has_more)
-  local bytes_left, page = jobs.MAX_REPLY_BYTES, {}
+local function list(queue, letters, has_more, max_bytes)
+  local bytes_left, page = max_bytes, {}
   for i, job in ipairs(letters) do
-    bytes_left = bytes_left - job.bytes - jobs.BYTES_PER_JOB
+    bytes_left = bytes_left - job.bytes - #job.error - store.BYTES_PER_JOB
     if bytes_left < 0 then
       has_more = true
       break
@@ -31,47 +32,50 @@ local function list(queue, letters, has_more)
   return { page, has_more }
 end
 
-local function redrive(queue, job)
-  job.attempt, job.token, job.at, job.error = 0, jobs.NONE, batch.now, "null"
-  job.after, job.unique = "0", jobs.NONE
-  queue.finished:set(job.id, false)
-  -- That may have been the last mark, and the key's expiry goes with it.
-  queue.state:set("trimmed_at", 0)
-  jobs.line_up(queue, job)
-  jobs.report(queue, "revived", { id = job.id })
-end
-
-local function named(queue, ids)
+local function named(queue, ids, action)
   local letters, seen = {}, {}
   for _, id in ipairs(ids) do
     queue.state:want(id)
+    queue.finished:want(id)
   end
   for _, id in ipairs(ids) do
     local job = jobs.get(queue, id)
-    if job and job.stage == jobs.DEAD and not seen[id] then
-      letters[#letters + 1], seen[id] = job, true
+    if job and job.stage == jobs.DEAD then
+      letters[#letters + 1] = not seen[id] and job or nil
+      seen[id] = true
+    elseif job and action == "redrive" then
+      -- An earlier try may have changed Redis and then failed to tell D1.
+      jobs.report(queue, "revived", id)
+    elseif not job and jobs.finishing_attempt(queue, id) then
+      jobs.report(queue, "finished", id)
     end
   end
   return letters
 end
 
 jobs.run(requests, function(queue, request)
-  local action, after, limit = request.action, request.after, request.limit
+  local action, limit = request.action, request.limit
   jobs.reap(queue)
-  local letters, has_more = named(queue, request.ids), false
-  if #request.ids == 0 then
-    local ids = queue.dead:range("(" .. after, "+inf", limit + 1)
-    has_more, ids[limit + 1] = #ids > limit, nil
-    letters = jobs.get_all(queue, ids, queue.dead)
+  local letters, has_more = named(queue, request.ids, action), false
+  if limit > 0 then
+    local entries = queue.dead:first(limit + 1, request.after + 1)
+    has_more = #entries > limit
+    entries[limit + 1] = nil
+    letters = jobs.get_all(queue, entries, queue.dead)
   end
   if action == "list" then
-    return list(queue, letters, has_more)
+    return list(queue, letters, has_more, request.max_bytes)
   end
   for _, job in ipairs(letters) do
     jobs.want_related(queue, job)
   end
   for _, job in ipairs(letters) do
-    (action == "redrive" and redrive or jobs.finish)(queue, job)
+    if action == "redrive" then
+      jobs.revive(queue, job, 0)
+    else
+      jobs.finish(queue, job, job.attempt)
+    end
   end
-  return { #letters, queue.dead:call("ZCARD") }
+  jobs.wake_groups(queue)
+  return { #letters, store.call(queue, queue.dead, "ZCARD") }
 end)

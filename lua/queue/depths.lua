@@ -1,24 +1,32 @@
 -- Counts a queue's jobs by stage, once the leases that have ended are taken back.
 --
--- Reply:  {ready, delayed, leased, blocked, dead, age in ms of the oldest that is ready}
+-- Reply:  {{ready, delayed, leased, blocked, dead, age in ms of the oldest that is ready},
+--          whether D1 has jobs that Redis has no room for}
 -- Repeat: safe.
--- Cost:   8 commands; 1 if the queue is empty.
+-- Cost:   9 commands and a flush; 2 if the queue is empty.
 local requests = take.list(function()
   return { queue = store.take_queue() }
 end)
 
 jobs.run(requests, function(queue)
-  if queue.state:number("size") == 0 then
-    return { 0, 0, 0, 0, 0, 0 }
+  if queue.counters.size == 0 then
+    return { { 0, 0, 0, 0, 0, 0 }, excess.exists(queue) }
   end
-  jobs.reap(queue)
-  local ready = queue.waiting:call("ZCOUNT", "-inf", batch.integer(jobs.clock(queue)))
-  return {
-    ready,
-    queue.waiting:call("ZCARD") - ready,
-    queue.leased:call("ZCARD"),
-    queue.blocked:call("ZCARD"),
-    queue.dead:call("ZCARD"),
-    ready > 0 and math.max(batch.now - queue.waiting:lowest_score(), 0) or 0,
+  local function count(set, up_to)
+    if up_to then
+      return store.call(queue, set, "ZCOUNT", "-inf", batch.integer(up_to))
+    end
+    return store.call(queue, set, "ZCARD")
+  end
+  local lapsed = jobs.reap(queue) <= batch.now and count(queue.leased, batch.now) or 0
+  local ready = count(queue.waiting, jobs.clock(queue))
+  local depths = {
+    ready + lapsed,
+    count(queue.waiting) - ready,
+    count(queue.leased) - lapsed,
+    count(queue.blocked),
+    count(queue.dead),
+    ready > 0 and math.max(batch.now - queue.waiting:first(1)[1].score, 0) or 0,
   }
+  return { depths, excess.exists(queue) }
 end)

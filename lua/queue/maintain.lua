@@ -1,78 +1,91 @@
--- Cron's visit. Takes back ended leases, empties a durable queue that has lost a key so that it is
--- restored whole, and reports how jobs ended, in case their own requests failed to tell D1.
+-- Cron's check of a queue. It takes back ended leases. A durable queue that has lost a key is
+-- emptied, so that it is restored whole. It also reports how jobs ended, in case their own requests
+-- failed to tell D1.
 --
--- Reply:  {cursor, whether a job is ready, the reported ids that may be forgotten once D1 has them}
+-- Reply:  {cursor, whether there is room to restore jobs, which jobs to fetch from D1,
+--          whether a job is ready to push, the reported ids that may be forgotten once D1 has them}
 -- Repeat: safe.
--- Cost:   about 12 commands.
+-- Cost:   about 12 commands and a flush.
 local requests = take.list(function()
   return { queue = store.take_queue(), is_pushed = take.flag(), to_forget = take.list(take.text) }
 end)
 
-local MAX_REPORTED = 2000
--- How long a queue in which nothing happens goes without a visit.
+local MAX_REPORTED = 500
+-- How long a queue in which nothing happens goes without a check.
 local MAX_QUIET_MS = 900000
+-- No resend or restore that is on its way takes longer than this.
+local REMEMBER_MS = 120000
+-- A search of the excess for jobs that have fallen due reads many of D1's rows.
+local SEARCH_EVERY_MS = 600000
 
-local forget_below = (batch.now - jobs.REMEMBER_MS) * 1000
+local forget_below = (batch.now - REMEMBER_MS) * 1000
 
 local function forget(queue, ids)
   for _, id in ipairs(ids) do
     queue.finished:want(id)
   end
   for _, id in ipairs(ids) do
-    if queue.finished:number(id) < forget_below then
+    if (tonumber(queue.finished:get(id) or "") or 0) < forget_below then
       queue.finished:set(id, false)
     end
   end
 end
 
 local function is_whole(queue)
-  local size, placed = queue.state:number("size"), 0
-  for _, home in ipairs({ queue.waiting, queue.leased, queue.blocked, queue.dead }) do
-    placed = placed + home:call("ZCARD")
+  local size, placed = queue.counters.size, 0
+  for _, set in ipairs({ queue.waiting, queue.leased, queue.blocked, queue.dead }) do
+    placed = placed + store.call(queue, set, "ZCARD")
   end
-  return placed == size and queue.payloads:call("HLEN") == size
+  return placed == size and store.call(queue, queue.payloads, "HLEN") == size
 end
 
-local function report_endings(queue)
-  local marks, old = queue.finished:call("ZRANGE", "0", batch.integer(MAX_REPORTED - 1), "WITHSCORES"), {}
-  for i = 1, #marks, 2 do
-    queue.state:want(marks[i])
+local function report_marks(queue)
+  local marks, old = queue.finished:first(MAX_REPORTED), {}
+  for _, mark in ipairs(marks) do
+    queue.state:want(mark.score % 1000 == 0 and mark.name)
   end
-  for i = 1, #marks, 2 do
-    local id, score = marks[i], tonumber(marks[i + 1])
-    local job = score % 1000 == 0 and jobs.get(queue, id)
-    if score % 1000 > 0 then
-      jobs.report(queue, "finished", { id = id })
+  for _, mark in ipairs(marks) do
+    local job = mark.score % 1000 == 0 and jobs.get(queue, mark.name)
+    if mark.score % 1000 > 0 then
+      jobs.report(queue, "finished", mark.name)
     elseif job and job.stage == jobs.DEAD then
-      jobs.report(queue, "dead", job)
+      jobs.report_death(queue, job)
+    elseif job then
+      jobs.report(queue, "revived", job.id)
     end
-    if score < forget_below then
-      old[#old + 1] = tonumber(id)
+    if mark.score < forget_below then
+      table.insert(old, tonumber(mark.name))
     end
   end
   return old, #marks > 0
 end
 
+local function read_ahead(queue)
+  queue.journal:declare_counters({ "searched_at" })
+end
+
 jobs.run(requests, function(queue, request)
-  local is_pushed = request.is_pushed
-  jobs.reap(queue)
+  local counters, next_lapse = queue.counters, jobs.reap(queue)
   local old, has_marks = {}, false
   if queue.is_durable then
     forget(queue, request.to_forget)
     if not is_whole(queue) then
       store.clear(queue)
     end
-    old, has_marks = report_endings(queue)
+    old, has_marks = report_marks(queue)
     -- Cron comes only when D1 has jobs, so an empty queue that finished none has missed some.
-    if not has_marks and queue.state:number("size") == 0 then
-      queue.state:set("cursor", 0)
+    if not has_marks and counters.size == 0 then
+      counters.cursor = 0
+    end
+    if excess.exists(queue) and batch.now >= counters.searched_at + SEARCH_EVERY_MS then
+      counters.searched_at, counters.excess_due_after = batch.now, counters.excess_after
     end
   end
 
-  local never = batch.now + MAX_QUIET_MS
-  local next_due = is_pushed and queue.waiting:lowest_score() or never
-  local is_ready = is_pushed and next_due <= jobs.clock(queue)
-  local quiet_until = math.min(never, next_due, queue.leased:lowest_score() or never)
-  queue.state:set("quiet_until", (has_marks or is_ready) and 0 or quiet_until)
-  return { queue.state:number("cursor"), is_ready, old }
-end)
+  local first = (request.is_pushed or excess.exists(queue)) and queue.waiting:first(1)[1]
+  local next_due = first and first.score or journal.NEVER
+  local is_ready = next_due <= jobs.clock(queue)
+  counters.quiet_until = (has_marks or is_ready) and 0 or math.min(batch.now + MAX_QUIET_MS, next_due, next_lapse)
+  local has_room = excess.has_room(queue) or not excess.exists(queue)
+  return { counters.cursor, has_room, excess.to_fetch(queue, is_ready), is_ready and request.is_pushed, old }
+end, read_ahead)

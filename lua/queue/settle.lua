@@ -1,8 +1,9 @@
--- Applies what the holders of jobs say: "ack", "retry", "bury" or "extend".
+-- Applies what workers say of their jobs: "ack", "retry", "bury" or "extend". Weir itself says
+-- "release" of a job that it could not hand over, which gives the attempt back.
 --
 -- Reply:  per receipt "done" | "retrying" | "dead" | "extended" | "superseded"
 -- Repeat: safe; a receipt that is sent again gets the same word.
--- Cost:   about 6 commands for the call, and 1 or 2 per group whose job ends.
+-- Cost:   3 commands, and 1 per group whose job ends. A flush takes about 7 more.
 local function take_verdict()
   return {
     action = take.text(),
@@ -25,7 +26,7 @@ local function settle(queue, verdict)
     if action ~= "ack" or jobs.finishing_attempt(queue, id) ~= verdict.attempt then
       return "superseded"
     end
-    jobs.report(queue, "finished", { id = id })
+    jobs.report(queue, "finished", id)
     return "done"
   end
   if job.token ~= verdict.token then
@@ -36,11 +37,15 @@ local function settle(queue, verdict)
   if job.stage == jobs.RETRIED then
     return has_failed and "retrying" or "superseded"
   elseif job.stage == jobs.DEAD then
-    jobs.report(queue, "dead", job)
+    jobs.report_death(queue, job)
     return has_failed and "dead" or "superseded"
   elseif action == "ack" then
-    jobs.finish(queue, job)
+    jobs.finish(queue, job, verdict.attempt)
     return "done"
+  elseif action == "release" then
+    job.attempt, job.token = math.max(job.attempt - 1, 0), jobs.NONE
+    jobs.move(queue, job, jobs.WAITING, batch.now + verdict.span_ms)
+    return "retrying"
   elseif action == "extend" then
     jobs.move(queue, job, jobs.LEASED, batch.now + verdict.span_ms)
     return "extended"

@@ -4,28 +4,23 @@
 -- Repeat: safe.
 -- Cost:   1 command per 50 events. Readers at the same place share it.
 local requests = take.list(function()
-  return { topic = take.key(), after = take.text(), limit = take.number() }
+  return { topic = take.key(), after = take.text(), limit = take.number(), max_bytes = take.number() }
 end)
 
 local PAGE = 50
 local BYTES_PER_EVENT = 200
--- For all the readers in this call, so that its reply is quick to send.
-local bytes_left = 2000000
-
-local pages = {}
+-- All the readers in this call share its bytes.
+local call = { bytes_left = requests[1].max_bytes, pages = {} }
 
 local function page_from(topic, id)
-  local name = topic .. " " .. id
+  local name, pages = topic .. " " .. id, call.pages
   pages[name] = pages[name] or batch.call("XRANGE", topic, id, "+", "COUNT", batch.integer(PAGE + 1))
   return pages[name]
 end
 
--- An entry with no event gives the readers of an empty topic a place, so that they too notice a wipe.
 local function begin(topic)
-  local id = stream.new_beginning()
-  batch.call("XADD", topic, id, "begins", "1")
-  pages = {}
-  return id
+  call.pages = {}
+  return stream.begin(topic)
 end
 
 -- The id just before the oldest event, and the page that starts there.
@@ -55,22 +50,19 @@ batch.run(requests, function(request)
   local topic, limit = request.topic, request.limit
   local cursor, page, has_missed = locate(topic, request.after)
   local events = {}
-  local function reply(has_more)
-    return { cursor, has_missed, has_more, events }
-  end
   while true do
     for _, entry in ipairs(page) do
       local id, payload, at = entry[1], entry[2][2] or "", entry[2][4] or ""
       if id ~= cursor then
-        if #events == limit or bytes_left < 0 then
-          return reply(true)
+        if #events == limit or call.bytes_left < 0 then
+          return { cursor, has_missed, true, events }
         end
-        bytes_left = bytes_left - #payload - BYTES_PER_EVENT
+        call.bytes_left = call.bytes_left - #payload - BYTES_PER_EVENT
         events[#events + 1], cursor = { id, tonumber(at) or 0, payload }, id
       end
     end
     if #page <= PAGE then
-      return reply(false)
+      return { cursor, has_missed, false, events }
     end
     page = page_from(topic, cursor)
   end

@@ -18,6 +18,9 @@ function stream.last_id(key)
   return last and last[1]
 end
 
-function stream.new_beginning()
-  return batch.integer(batch.now) .. "-0"
+-- An entry with no event gives the readers of an empty topic a place, so that they too notice a wipe.
+function stream.begin(key)
+  local id = batch.integer(batch.now) .. "-0"
+  batch.call("XADD", key, id, "begins", "1")
+  return id
 end

@@ -3,8 +3,6 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_lock::{Acquired, Lease};
-use weir_platform::Context;
-use weir_platform::backoff::Backoff;
 use weir_platform::http::Response;
 use weir_platform::input::{Key, Whole};
 use weir_platform::time::{DAY, MINUTE, Millis, SECOND, to_rfc3339};
@@ -28,11 +26,6 @@ pub const ENDPOINTS: &[Endpoint] = &[
 pub const MAX_WAIT: Millis = MINUTE;
 pub type Wait = Whole<0, { MAX_WAIT as i64 }>;
 type Ttl = Whole<1, { 30 * DAY as i64 }>;
-
-/// Paces the tries of a call that has a `wait_ms`. What the last try finds may take two more calls.
-pub fn poll(cx: &Context, wait_ms: Option<Millis>) -> (Backoff, Context) {
-    (Backoff::new(cx, wait_ms.unwrap_or(0), 20..=500), cx.leaving(2))
-}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -85,17 +78,13 @@ async fn acquire(call: Call) -> Answer {
     let cx = &call.cx;
     let AcquireRequest { key, ttl_ms, owner, wait_ms } = call.json().await?;
     let owner = owner.map_or_else(|| cx.unique_id(), String::from);
-    let (mut backoff, budgeted) = poll(cx, wait_ms.map(Whole::get));
-    loop {
-        let other = match call.app.locks.acquire(cx, &key, &owner, ttl_ms.get()).await? {
-            Acquired::Held(lease) => return Ok(held(lease)),
-            Acquired::Busy(other) => other,
-        };
-        if !backoff.again(&budgeted).await {
+    let wait = wait_ms.map_or(0, Whole::get);
+    match call.app.locks.acquire_within(cx, &key, &owner, ttl_ms.get(), wait).await? {
+        Acquired::Held(lease) => Ok(held(lease)),
+        Acquired::Busy(other) => {
             let detail = format!("the lock is held until {}", to_rfc3339(other.expires_at));
             let seconds = other.expires_at.saturating_sub(cx.now()).div_ceil(SECOND);
-            let refusal = Response::from(Problem::new(409, detail));
-            return Ok(refusal.with("retry-after", seconds.to_string()));
+            Ok(Response::from(Problem::new(409, detail)).with("retry-after", seconds.to_string()))
         }
     }
 }

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use weir_queue::{MAX_BATCH, NewJob};
 use weir_topic::{Events, PURGES};
 
-use super::locks::{MAX_WAIT, poll};
+use super::locks::MAX_WAIT;
 use super::queues::{LIMIT, request_id, to_jobs};
 use super::{Answer, Call, Endpoint, OneOrMany, Param, accepted, endpoint, event_stream, ok};
 use crate::problem::Problem;
@@ -78,26 +78,20 @@ async fn publish(call: Call) -> Answer {
 async fn read(call: Call) -> Answer {
     let (cx, topic) = (&call.cx, call.app.topics.find(&call.name)?);
     let limit = call.query.get("limit").unwrap_or(100);
-    let (mut backoff, budgeted) = poll(cx, call.query.get("wait_ms"));
     // A client that connects again repeats its URL, so the header is the newer of the two.
     let last_seen = call.request.header("last-event-id").filter(|id| !id.is_empty());
     let after = match &last_seen {
         Some(id) => position("Last-Event-ID", id),
         None => position("after", call.query.text("after").unwrap_or_default()),
     }?;
-    let first = topic.read(cx, &after, limit).await;
     let accept = call.request.header("accept").unwrap_or_default().to_ascii_lowercase();
     if accept.contains("text/event-stream") {
-        return Ok(match first {
+        return Ok(match topic.read(cx, &after, limit, 0).await {
             Err(_) if last_seen.is_some() => event_stream::come_back_later(),
             first => event_stream::respond(cx, topic, first?, limit),
         });
     }
-    let mut page = first?;
-    while page.events.is_empty() && !page.missed && backoff.again(&budgeted).await {
-        page = topic.read(cx, &page.next, limit).await?;
-    }
-    ok(&page)
+    ok(&topic.read(cx, &after, limit, call.query.get("wait_ms").unwrap_or(0)).await?)
 }
 
 /// Where to read from, as the script takes it.

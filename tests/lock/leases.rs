@@ -128,3 +128,18 @@ fn bad_input_names_its_field() {
         assert_eq!((answer.status, &answer.json()["field"]), (400, &json!(field)));
     }
 }
+
+#[test]
+fn a_waiter_sleeps_until_the_lock_is_released() {
+    let world = World::new("");
+    let weir = world.isolate();
+    weir.api("POST", "/locks", json!({ "key": "k", "owner": "a", "ttl_ms": 600_000 }));
+    let waiter = json!({ "key": "k", "ttl_ms": 1000, "wait_ms": 60_000 });
+    let waiting = world.isolate().start(Sent::api("POST", "/locks", waiter));
+    world.advance(100);
+    let before = world.billed_commands();
+    world.advance(25_000);
+    assert_eq!(world.billed_commands(), before);
+    assert_eq!((release(&weir, "k", "a"), waiting.wait().status), (200, 200));
+    assert!(world.now() - START < 25_350);
+}

@@ -5,7 +5,7 @@ use crate::support::Sent;
 use crate::{Queue, both_kinds};
 
 /// Trips, billed commands and D1 queries.
-fn spent(queue: &Queue, work: impl FnOnce()) -> [u64; 3] {
+pub fn spent(queue: &Queue, work: impl FnOnce()) -> [u64; 3] {
     let world = &queue.world;
     let read = || [world.trips(), world.billed_commands(), world.queries()];
     let before = read();
@@ -20,13 +20,38 @@ fn in_batches_of_100_a_job_costs_under_two_commands_and_each_call_is_one_trip() 
         let plain = |n: u64| json!({ "payload": n });
         let marked =
             |n: u64| json!({ "payload": n, "unique": n.to_string(), "group": n.to_string() });
-        for (job, most) in [(&plain as &dyn Fn(u64) -> Value, 30), (&marked, 140)] {
+        for (job, most) in [(&plain as &dyn Fn(u64) -> Value, 36), (&marked, 140)] {
             let [trips, commands, _] = spent(&queue, || {
                 queue.add((0..100).map(job).collect());
                 queue.ack_all(&queue.claim(100));
             });
             assert!(trips == 3 && commands <= most, "{trips} trips, {commands} commands");
         }
+    });
+}
+
+#[test]
+fn a_lone_jobs_whole_life_is_at_most_15_commands() {
+    both_kinds("", |queue| {
+        let life = || {
+            let call = |action: &str, body| {
+                queue.world.advance(1000);
+                queue.world.isolate().api("POST", &format!("/queues/q/{action}"), body).json()
+            };
+            let [_, commands, _] = spent(&queue, || {
+                call("jobs", json!({ "payload": { "to": "ada@example.com" } }));
+                let receipt = &call("claim", Value::Null)["jobs"][0]["receipt"];
+                assert_eq!(call("ack", json!({ "receipt": receipt }))["outcome"], "done");
+            });
+            commands
+        };
+        let mean = || (0..40).map(|_| life()).sum::<u64>() as f64 / 40.0;
+        let (first, in_an_empty_queue) = (life(), mean());
+        queue.add(json!({ "payload": "later", "delay_ms": 600 * MINUTE }));
+        queue.flush_journal();
+        let beside_other_jobs = mean();
+        println!("{first}, {in_an_empty_queue}, {beside_other_jobs}");
+        assert!(first <= 15 && in_an_empty_queue <= 12.0 && beside_other_jobs <= 15.0);
     });
 }
 
@@ -41,7 +66,7 @@ fn concurrent_calls_share_their_trip_and_their_commands() {
             let started: Vec<_> = bodies.into_iter().map(start).collect();
             replies.extend(started.into_iter().map(|call| call.wait().json()));
         });
-        assert!(trips <= 2 && commands <= 12, "{action}: {trips} trips, {commands} commands");
+        assert!(trips <= 2 && commands <= 16, "{action}: {trips} trips, {commands} commands");
         replies
     };
     at_once("jobs", vec![json!({ "payload": 1 }); 50]);
@@ -68,14 +93,16 @@ fn an_idle_queue_costs_next_to_nothing() {
 }
 
 #[test]
-fn finished_jobs_leave_only_counters_behind() {
+fn finished_jobs_leave_only_counters_and_the_reserve_behind() {
     both_kinds("", |queue| {
         let job = |n: u64| json!({ "payload": n, "unique": n.to_string(), "group": "g" });
         queue.add((0..20).map(job).collect());
         queue.drain();
         queue.world.age_keys(24 * 60 * MINUTE);
-        assert_eq!(queue.world.keys("*"), ["weir:queue:q:state"]);
-        assert!(queue.world.redis(&["HLEN", "weir:queue:q:state"]).as_u64().unwrap() <= 7);
+        let mut keys = queue.world.keys("*");
+        keys.sort();
+        assert_eq!(keys, ["weir:queue:q:reserve", "weir:queue:q:state"]);
+        assert!(queue.world.redis(&["HLEN", "weir:queue:q:state"]).as_u64().unwrap() <= 16);
     });
 }
 

@@ -72,3 +72,26 @@ fn redriving_and_deleting_need_the_admin_key() {
         assert_eq!(queue.weir.send(sent).status, 403);
     }
 }
+
+#[test]
+fn a_dead_letter_comes_back_exactly_as_it_was_stored() {
+    both_kinds("", |queue| {
+        queue.add_text(r#"{"payload": {"n": 9007199254740993}}"#);
+        let error = "line 1\nline 2\u{1} 100%";
+        let receipt = &queue.claim_one()["receipt"];
+        queue.post("retry", json!({ "receipt": receipt, "dead": true, "error": error }));
+        let listed = queue.weir.api("GET", "/queues/q/dead", Value::Null);
+        assert!(listed.text().contains(r#""payload":{"n": 9007199254740993}"#));
+        assert_eq!(listed.json()["jobs"][0]["error"], error);
+    });
+}
+
+#[test]
+fn a_long_page_of_dead_letters_has_all_that_were_asked_for() {
+    let queue = Queue::new("attempts = 1");
+    queue.add_numbers(0..450);
+    queue.post("retry", receipts(&queue.claim(450)));
+    let page = queue.get("/dead?limit=401");
+    assert_eq!(payloads(page["jobs"].as_array().unwrap()), numbers(0..401));
+    assert_eq!(page["next"], page["jobs"][400]["id"]);
+}

@@ -139,6 +139,7 @@ fn corrupt_records_are_skipped_and_then_restored() {
     assert_eq!(queue.drain(), json!([2]));
     queue.upkeep();
     assert_eq!(payloads(&queue.claim(10)), json!([0, 1]));
+    queue.flush_journal();
     queue.world.redis(&["SET", "weir:queue:q:waiting", "not a sorted set"]);
     assert_eq!(queue.post("claim", json!({})).status, 503);
 }

@@ -7,10 +7,13 @@ mod durable;
 mod groups;
 mod input;
 mod leases;
+mod pressure;
 mod push;
+mod stops;
 #[path = "../support/mod.rs"]
 mod support;
 mod unique;
+mod waiting;
 
 use serde_json::{Value, json};
 use support::{Answer, Isolate, Sent, World};
@@ -108,6 +111,11 @@ impl Queue {
     #[track_caller]
     fn upkeep(&self) -> Value {
         self.try_upkeep().unwrap_or_else(|error| panic!("{error}\n{}", self.world.log()))
+    }
+
+    /// Moves every job to the queue's real keys, for a test that damages those.
+    fn flush_journal(&self) {
+        self.get("");
     }
 
     fn wipe(&self) {

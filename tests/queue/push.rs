@@ -145,3 +145,26 @@ fn every_one_of_many_concurrent_enqueues_is_pushed_at_once() {
         assert_eq!(queue.world.origin_calls().len(), 100);
     });
 }
+
+#[test]
+fn a_url_that_hangs_holds_up_no_other_queue() {
+    for is_by_cron in [false, true] {
+        let queue = Queue::new(
+            "push = 'https://healthy.test/'\n[queues.hung]\npush = 'https://hung.test/'\n\
+             [topics.t]\nqueues = ['hung', 'q']",
+        );
+        queue.world.on_origin(|sent| {
+            Some(Answer::new(200, "").after(if sent.url.contains("hung") { HOUR } else { 0 }))
+        });
+        queue.world.fail_redis(if is_by_cron { Fault::Fail } else { Fault::None });
+        queue.weir.api("POST", "/topics/t", (0..8).map(|n| json!({ "payload": n })).collect());
+        if is_by_cron {
+            queue.heal();
+            queue.weir.tick();
+        }
+        queue.world.advance(100);
+        let calls = queue.world.origin_calls();
+        let count = |host| calls.iter().filter(|call| call.url.contains(host)).count();
+        assert_eq!((count("healthy"), count("hung")), (8, 3), "{}", queue.world.log());
+    }
+}

@@ -52,9 +52,10 @@ fn a_job_does_not_start_while_d1_still_drops_its_duplicates() {
 }
 
 #[test]
-fn an_orphan_mark_keeps_nothing_out() {
+fn the_unique_of_a_job_that_is_gone_keeps_nothing_out() {
     both_kinds("", |queue| {
         let id = queue.add(json!({ "payload": 1, "unique": "u" }))["id"].clone();
+        queue.flush_journal();
         queue.world.redis(&["HDEL", "weir:queue:q:state", &id.as_str().unwrap()[2..]]);
         queue.world.sql("DELETE FROM queue_jobs");
         assert!(!is_kept_out(&queue));
@@ -63,7 +64,7 @@ fn an_orphan_mark_keeps_nothing_out() {
 }
 
 #[test]
-fn a_durable_mark_holds_through_an_outage_and_a_wipe() {
+fn a_durable_unique_holds_through_an_outage_and_a_wipe() {
     let queue = Queue::new("");
     assert!(!is_kept_out(&queue));
     queue.wipe();

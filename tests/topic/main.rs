@@ -1,6 +1,7 @@
 //! Topics, on a real Redis and a real SQLite under a virtual clock.
 
 mod fan_out;
+mod pressure;
 mod reading;
 #[path = "../support/mod.rs"]
 mod support;

@@ -97,7 +97,7 @@ fn an_outage_is_a_503_or_ends_the_stream() {
     let following = weir.start(follow(""));
     world.advance(50);
     world.fail_redis(Fault::Fail);
-    assert_eq!(following.wait().text(), format!("retry: 500\nid: {START}-0\n\n"));
+    assert_eq!(following.wait().text(), format!("retry: 500\nid: {START}-0\n\n:\n\n"));
     assert_eq!((weir.send(follow("")).status, publish(&weir, 0..1).status), (503, 503));
 }
 
@@ -137,4 +137,22 @@ fn a_reconnect_in_an_outage_is_told_to_come_back() {
     assert_eq!((answer.status, &*answer.text()), (200, "retry: 2000\n\n"));
     let headers = ["content-type", "weir-degraded"].map(|name| answer.header(name));
     assert_eq!(headers, [Some("text/event-stream"), Some("1")]);
+}
+
+#[test]
+fn readers_sleep_until_an_event_is_published() {
+    let world = World::new("[topics.t]");
+    let weir = world.isolate();
+    publish(&weir, 0..1);
+    let waiting = weir.start(Sent::api("GET", "/topics/t?after=latest&wait_ms=30000", Value::Null));
+    let following = world.isolate().start(follow("after=latest"));
+    world.advance(100);
+    let before = world.billed_commands();
+    world.advance(25_000);
+    assert_eq!(world.billed_commands(), before);
+    publish(&weir, 1..2);
+    assert_eq!(payloads(&waiting.wait().json()["events"]), [1]);
+    assert!(world.now() - START < 25_350);
+    assert_eq!(following.wait().text().matches("data: 1\n").count(), 1);
+    assert!(world.billed_commands() - before < 50, "five minutes of following cost too much");
 }

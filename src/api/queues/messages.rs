@@ -31,7 +31,7 @@ pub struct EnqueueReply {
     /// For a duplicate, the id of the job that kept it out.
     pub id: String,
     pub duplicate: bool,
-    /// The job is safe in D1, and can be claimed after the next cron run that reaches Redis.
+    /// The job is safe in D1, and can be claimed once Redis is back and has room.
     pub degraded: bool,
 }
 
@@ -42,7 +42,7 @@ pub struct EnqueueManyReply {
     pub ids: Vec<String>,
     /// The positions, from 0, of the jobs that were kept out.
     pub duplicates: Vec<usize>,
-    /// The jobs are safe in D1, and can be claimed after the next cron run that reaches Redis.
+    /// The jobs are safe in D1, and can be claimed once Redis is back and has room.
     pub degraded: bool,
 }
 

@@ -15,7 +15,6 @@ use weir_queue::{
 };
 
 use self::messages::*;
-use super::locks::poll;
 use super::openapi::Operation;
 use super::{Answer, Call, Endpoint, OneOrMany, Param, accepted, endpoint, ok};
 use crate::problem::Problem;
@@ -66,6 +65,7 @@ impl From<QueueError> for Problem {
             QueueError::Full(_) => Self::new(429, error),
             QueueError::KeyReused(error) => error.into(),
             QueueError::WriteTimedOut => Self::outage(error),
+            QueueError::Busy => Self::new(503, error),
             QueueError::CannotSign(_) => Self::new(500, error),
             QueueError::Store(error) => error.into(),
         }
@@ -137,20 +137,14 @@ async fn claim(call: Call) -> Answer {
     let ClaimRequest { max, wait_ms, lease_ms } = call.json().await?;
     let (max, lease) =
         (max.map_or(1, Whole::get), lease_ms.map_or(queue.lease.millis(), Whole::get));
-    let (mut backoff, budgeted) = poll(cx, wait_ms.map(Whole::get));
-    let claimed = loop {
-        let claimed = queue.claim(cx, max, lease).await?;
-        if !claimed.is_empty() || !backoff.again(&budgeted).await {
-            break claimed;
-        }
-    };
+    let claim = queue.claim(cx, max as usize, lease, wait_ms.map_or(0, Whole::get)).await?;
     let show = |Claimed { receipt, payload, .. }| Job {
         id: queue.public_id(receipt.id),
         receipt: receipt.to_string(),
         attempt: receipt.attempt,
         payload,
     };
-    ok(&ClaimReply { jobs: claimed.into_iter().map(show).collect() })
+    ok(&ClaimReply { jobs: claim.jobs.into_iter().map(show).collect() })
 }
 
 fn parse_receipt(text: &str) -> Result<Receipt, Invalid> {

@@ -4,7 +4,7 @@ mod store;
 
 use weir_platform::Context;
 use weir_platform::time::Millis;
-use weir_redis::{Redis, RedisError};
+use weir_redis::{Redis, RedisError, Wake};
 
 use self::store::{Action, Outcome};
 
@@ -48,8 +48,31 @@ impl Locks {
         owner: &str,
         ttl_ms: Millis,
     ) -> Result<Acquired, RedisError> {
-        let (outcome, lease) = self.run(cx, key, owner, Action::Acquire { ttl_ms }).await?;
-        Ok(if outcome == Outcome::Held { Acquired::Held(lease) } else { Acquired::Busy(lease) })
+        self.acquire_within(cx, key, owner, ttl_ms, 0).await
+    }
+
+    /// Like [`Self::acquire`], but sleeps for up to `wait` while another owner has the lock.
+    pub async fn acquire_within(
+        &self,
+        cx: &Context,
+        key: &str,
+        owner: &str,
+        ttl_ms: Millis,
+        wait: Millis,
+    ) -> Result<Acquired, RedisError> {
+        let (mut waiter, mut will_wait) = (None, false);
+        loop {
+            let action = Action::Acquire { ttl_ms, will_wait };
+            let (outcome, lease) = self.run(cx, key, owner, action).await?;
+            if outcome == Outcome::Held {
+                return Ok(Acquired::Held(lease));
+            }
+            let waiter = waiter.get_or_insert_with(|| self.waiter(cx, key, wait));
+            match Box::pin(waiter.sleep(cx, Some(lease.expires_at))).await {
+                Some(wake) => will_wait = wake == Wake::Subscribed,
+                None => return Ok(Acquired::Busy(lease)),
+            }
+        }
     }
 
     /// `None` unless `owner` still holds the lock. Without `ttl_ms`, the last one is used again.

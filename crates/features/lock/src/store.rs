@@ -3,14 +3,14 @@
 use serde::Deserialize;
 use weir_platform::Context;
 use weir_platform::time::Millis;
-use weir_redis::{Key, Op, RedisError, Script, args, script};
+use weir_redis::{Key, Op, RedisError, Script, Waiter, args, script};
 
 use crate::{Lease, Locks, Scope};
 
 static LEASE: Script = script!("lock/lease");
 
 pub(crate) enum Action {
-    Acquire { ttl_ms: Millis },
+    Acquire { ttl_ms: Millis, will_wait: bool },
     Renew { ttl_ms: Option<Millis> },
     Release,
     Inspect,
@@ -24,6 +24,8 @@ args! {
         ttl_ms: Option<Millis>,
         /// Lets a release that is sent again see that its first try worked.
         nonce: Option<u64>,
+        /// Exists while someone waits for the lock, so that only then a release wakes anyone.
+        waiters: Option<Key>,
     }
 }
 
@@ -46,6 +48,14 @@ struct Reply {
 }
 
 impl Locks {
+    fn key(&self, key: &str) -> Key {
+        self.redis.key(&[if self.scope == Scope::Cron { "lease" } else { "lock" }, key])
+    }
+
+    pub(crate) fn waiter(&self, cx: &Context, key: &str, wait: Millis) -> Waiter {
+        Waiter::new(self.redis, cx, self.key(key), wait)
+    }
+
     pub(crate) async fn run(
         &self,
         cx: &Context,
@@ -53,14 +63,17 @@ impl Locks {
         owner: &str,
         action: Action,
     ) -> Result<(Outcome, Lease), RedisError> {
+        let is_told = matches!(action, Action::Release | Action::Acquire { will_wait: true, .. });
+        let waiters = (is_told && self.scope == Scope::Caller)
+            .then(|| self.redis.key(&["lock-waiters", key]));
         let (action, ttl_ms, nonce) = match action {
-            Action::Acquire { ttl_ms } => ("acquire", Some(ttl_ms), None),
+            Action::Acquire { ttl_ms, .. } => ("acquire", Some(ttl_ms), None),
             Action::Renew { ttl_ms } => ("renew", ttl_ms, None),
             Action::Release => ("release", None, Some(cx.random())),
             Action::Inspect => ("inspect", None, None),
         };
-        let key = self.redis.key(&[if self.scope == Scope::Cron { "lease" } else { "lock" }, key]);
-        let op = Op::script(&LEASE, Request { key, action, owner, ttl_ms, nonce }).repeatable();
+        let request = Request { key: self.key(key), action, owner, ttl_ms, nonce, waiters };
+        let op = Op::script(&LEASE, request).repeatable();
         let reply = self.redis.run(cx, op).await.inspect_err(|_| cx.record("degraded", "lock", 1));
         let Reply { outcome, fence, expires_at, owner } = reply?;
         Ok((outcome, Lease { owner, fence, expires_at }))

@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use weir_platform::Context;
 use weir_platform::time::to_rfc3339;
-use weir_redis::{RedisError, StoreError};
+use weir_redis::{Op, StoreError};
 
 use crate::store::{DeadJob, DeadRequest};
-use crate::{MAX_BATCH, Queue};
+use crate::{MAX_REPLY_BYTES, Queue, QueueError, memory_for_reply};
 
-/// Pages that one call takes when it is asked for all.
-const MAX_PAGES: usize = 10;
+/// Pages that one call takes when it is asked for all: 10,000 dead letters.
+const MAX_PAGES: usize = 50;
 
 #[derive(Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -50,20 +50,30 @@ impl Queue {
     pub async fn list_dead(
         self,
         cx: &Context,
-        after: u64,
-        limit: u64,
-    ) -> Result<DeadLetters, RedisError> {
-        let page = self.read_dead(cx, after, limit).await?;
-        let read = |DeadJob { id, attempts, died_at, error, payload }| DeadLetter {
-            id: self.public_id(id),
-            attempts,
-            died_at: to_rfc3339(died_at),
-            error: serde_json::from_str(&error).unwrap_or_default(),
-            payload: RawValue::from_string(payload).unwrap_or_default(),
-        };
-        let jobs: Vec<_> = page.jobs.into_iter().map(read).collect();
-        let next = jobs.last().filter(|_| page.has_more).map(|last| last.id.clone());
-        Ok(DeadLetters { jobs, next })
+        mut after: u64,
+        limit: usize,
+    ) -> Result<DeadLetters, QueueError> {
+        let _memory = memory_for_reply(cx, MAX_REPLY_BYTES).await.ok_or(QueueError::Busy)?;
+        let (mut jobs, mut bytes_left) = (Vec::new(), MAX_REPLY_BYTES);
+        loop {
+            let wanted = (limit - jobs.len()).min(Op::MAX_WEIGHT);
+            let page = self.read_dead(cx, after, wanted, bytes_left).await?;
+            let is_full_page = page.jobs.len() == wanted;
+            for DeadJob { id, attempts, died_at, error, payload } in page.jobs {
+                (after, bytes_left) = (id, bytes_left.saturating_sub(payload.len() + error.len()));
+                jobs.push(DeadLetter {
+                    id: self.public_id(id),
+                    attempts,
+                    died_at: to_rfc3339(died_at),
+                    error: serde_json::from_str(&error).unwrap_or_default(),
+                    payload: RawValue::from_string(payload).unwrap_or_default(),
+                });
+            }
+            if !page.has_more || !is_full_page || jobs.len() == limit {
+                let next = page.has_more.then(|| self.public_id(after));
+                return Ok(DeadLetters { jobs, next });
+            }
+        }
     }
 
     /// Redrives or deletes the dead letters `ids`, or all of them.
@@ -74,15 +84,18 @@ impl Queue {
         ids: Option<&[u64]>,
     ) -> Result<Disposed, StoreError> {
         let action = if disposal == Disposal::Redrive { "redrive" } else { "delete" };
-        let (limit, mut total) =
-            (if ids.is_some() { 0 } else { MAX_BATCH as u64 }, Disposed::default());
-        for _ in 0..MAX_PAGES {
-            let request = DeadRequest { action, after: 0, limit, ids: ids.unwrap_or_default() };
-            let page = self.change_dead(cx, request).await?;
-            total = Disposed { count: total.count + page.count, ..page };
-            if ids.is_some() || total.remaining == 0 {
-                break;
-            }
+        let request = |limit, ids| DeadRequest { action, after: 0, limit, max_bytes: 0, ids };
+        let pages = |count| (0..count).map(|_| request(Op::MAX_WEIGHT, &[])).collect();
+        let parts = match ids {
+            Some([]) => vec![request(0, &[])],
+            Some(ids) => ids.chunks(Op::MAX_WEIGHT).map(|ids| request(0, ids)).collect(),
+            None => pages(1),
+        };
+        let mut total = self.change_dead(cx, parts).await?;
+        if ids.is_none() && total.remaining > 0 {
+            let count = (total.remaining as usize).div_ceil(Op::MAX_WEIGHT).min(MAX_PAGES - 1);
+            let rest = self.change_dead(cx, pages(count)).await?;
+            total = Disposed { count: total.count + rest.count, ..rest };
         }
         if disposal == Disposal::Redrive {
             self.shared.start_pushing(cx, &[self]);

@@ -1,24 +1,28 @@
 //! Queues of jobs, each delivered at least once.
 //!
 //! Redis decides who holds which job. For a durable queue D1 is the record: a job is written there
-//! first, and deleted when it is acknowledged. `enqueue` adds jobs, `lease` hands them out, `push`
-//! posts them, and `maintain` brings the two stores back in step.
+//! first, and deleted when it is acknowledged. `enqueue` adds jobs, `claim` hands them out, `settle`
+//! ends them and `push` posts them. `restore` copies them from D1 to Redis, and `maintain` is cron's.
 
+mod claim;
 pub mod config;
 mod dead;
 mod enqueue;
-mod lease;
 mod maintain;
 mod push;
-mod shared;
+mod reply_memory;
+mod restore;
+mod settle;
 mod signature;
 mod store;
+mod write_batch;
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use weir_platform::Context;
 use weir_platform::config::{Named, NotDefined, Section};
 use weir_platform::idempotency::KeyReused;
 use weir_platform::origin::Origin;
@@ -26,16 +30,21 @@ use weir_platform::sql::SqlError;
 use weir_platform::time::Millis;
 use weir_redis::{Redis, RedisError, StoreError};
 
+pub use self::claim::{Claim, Claimed};
 use self::config::QueueRule;
 pub use self::dead::{DeadLetter, DeadLetters, Disposal, Disposed};
-pub use self::enqueue::{Accepted, NewJob, Placed};
-pub use self::lease::{Claimed, Outcome, Receipt, Verdict};
+pub use self::enqueue::{Accepted, NewJob, Placed, copies_at_once};
 pub use self::maintain::Maintained;
+pub use self::reply_memory::{MAX_REPLY_BYTES, MAX_SHARED_REPLY_BYTES, memory_for_reply};
+pub use self::settle::{Outcome, Receipt, Verdict};
 use self::signature::Signer;
+pub use self::store::{Repeat, repeat_keys};
 
 pub const MAX_PAYLOAD_BYTES: usize = 128 << 10;
 /// Of jobs, receipts, dead letters or events in one call.
 pub const MAX_BATCH: usize = 1000;
+/// With their records, the queues then take about a quarter of a 256 MB Redis.
+const DEFAULT_TOTAL_BYTES: u64 = 48 << 20;
 
 pub struct Queues {
     rules: &'static Section<QueueRule>,
@@ -43,7 +52,8 @@ pub struct Queues {
     origin: &'static Origin,
     /// Or what is wrong with `WEIR_WEBHOOK_SECRET`.
     signer: Result<Signer, &'static str>,
-    writes: BTreeMap<&'static str, shared::Writes>,
+    writes: BTreeMap<&'static str, write_batch::Writes>,
+    default_max_bytes: u64,
 }
 
 /// One queue of the config.
@@ -62,6 +72,8 @@ pub enum QueueError {
     KeyReused(#[from] KeyReused),
     #[error("D1 did not answer in time; the jobs may have been accepted")]
     WriteTimedOut,
+    #[error("too many large calls are under way; nothing was done, so send it again")]
+    Busy,
     #[error("{0}")]
     CannotSign(&'static str),
     #[error(transparent)]
@@ -72,7 +84,7 @@ pub enum QueueError {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Depths {
-    /// Could be claimed now.
+    /// Could be claimed now, or are kept in D1 until Redis has room for them.
     pub ready: u64,
     /// Not due yet, because of a delay or a back-off.
     pub delayed: u64,
@@ -92,8 +104,17 @@ impl Queues {
         origin: &'static Origin,
         webhook_secret: Option<&str>,
     ) -> Self {
-        let writes = rules.named().map(|queue| (queue.name, shared::new_writes())).collect();
-        Self { rules, redis, origin, signer: Signer::new(webhook_secret), writes }
+        let writes = rules.named().map(|queue| (queue.name, write_batch::new_writes())).collect();
+        let settings = rules.values().map(|rule| rule.max_bytes);
+        let default_max_bytes = config::equal_share(DEFAULT_TOTAL_BYTES, settings);
+        Self {
+            rules,
+            redis,
+            origin,
+            signer: Signer::new(webhook_secret),
+            writes,
+            default_max_bytes,
+        }
     }
 
     pub fn find(&'static self, name: &str) -> Result<Queue, NotDefined> {
@@ -111,6 +132,20 @@ impl Queues {
 }
 
 impl Queue {
+    fn byte_limit(self) -> u64 {
+        self.max_bytes.unwrap_or(self.shared.default_max_bytes)
+    }
+
+    /// Calls that are awaited together share one trip.
+    pub async fn depths(self, cx: &Context) -> Result<Depths, RedisError> {
+        let (mut depths, has_excess) = self.run_depths(cx).await?;
+        if has_excess && let Ok(size) = store::d1::size(cx, self).await {
+            let Depths { delayed, leased, blocked, dead, ready, .. } = depths;
+            depths.ready = size.saturating_sub(delayed + leased + blocked + dead).max(ready);
+        }
+        Ok(depths)
+    }
+
     /// A job's id as callers see it. With the queue's name, it is unique in the deployment.
     pub fn public_id(self, id: u64) -> String {
         format!("{}_{id}", self.name)

@@ -13,12 +13,15 @@ const MAX_QUEUES: usize = 10;
 pub struct TopicRule {
     /// How many of the newest events can be read. Default: 10000.
     pub keep: u64,
+    /// The most that those events take in Redis. Past it the oldest are dropped. Default: an equal
+    /// share of 24 MB among the topics that do not set this, and 4 MB for `purges`.
+    pub max_bytes: Option<u64>,
     /// Each event also becomes a job in these queues.
     pub queues: Vec<String>,
 }
 
 impl TopicRule {
-    pub const DEFAULT: Self = Self { keep: 10_000, queues: Vec::new() };
+    pub const DEFAULT: Self = Self { keep: 10_000, max_bytes: None, queues: Vec::new() };
 }
 
 impl Default for TopicRule {
@@ -33,6 +36,7 @@ impl Rule for TopicRule {
     fn checks(&self) -> Vec<Checked> {
         let mut checks = vec![
             Invalid::check_range("keep", self.keep, 1..=10_000_000),
+            weir_queue::config::check_max_bytes(self.max_bytes),
             Invalid::unless(
                 self.queues.len() <= MAX_QUEUES,
                 "queues",

@@ -2,6 +2,7 @@
 
 mod backlog;
 pub mod config;
+mod follow;
 mod publish;
 mod store;
 
@@ -9,21 +10,26 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use weir_platform::config::{Named, NotDefined, Section};
-use weir_platform::time::to_rfc3339;
+use weir_platform::time::{Millis, to_rfc3339};
 use weir_platform::{Context, json};
-use weir_queue::{NewJob, QueueError, Queues};
-use weir_redis::{Redis, RedisError};
+use weir_queue::config::equal_share;
+use weir_queue::{MAX_REPLY_BYTES, NewJob, QueueError, Queues, memory_for_reply};
+use weir_redis::Redis;
 
 use self::config::TopicRule;
-use self::store::StoredEvent;
+pub use self::follow::Follower;
+use self::store::{Page, StoredEvent};
 
 /// The built-in topic of cache purges. A config may give it settings like any other.
 pub const PURGES: &str = "purges";
+const PURGES_BYTES: u64 = 4 << 20;
+const DEFAULT_TOTAL_BYTES: u64 = 24 << 20;
 
 pub struct Topics {
     rules: &'static Section<TopicRule>,
     redis: &'static Redis,
     queues: &'static Queues,
+    default_max_bytes: u64,
 }
 
 /// One topic of the config.
@@ -48,7 +54,7 @@ pub struct Events {
     pub events: Vec<Event>,
     /// The `after` of the next read.
     pub next: String,
-    /// Events that followed `after` are gone: they fell past the cap, or Redis was wiped.
+    /// Events that followed `after` are gone: they fell past the topic's limits, or Redis was wiped.
     pub missed: bool,
     /// More events can be read at once.
     pub more: bool,
@@ -60,7 +66,8 @@ impl Topics {
         redis: &'static Redis,
         queues: &'static Queues,
     ) -> Self {
-        Self { rules, redis, queues }
+        let own = rules.iter().filter(|(name, _)| *name != PURGES).map(|(_, rule)| rule.max_bytes);
+        Self { rules, redis, queues, default_max_bytes: equal_share(DEFAULT_TOTAL_BYTES, own) }
     }
 
     pub fn find(&'static self, name: &str) -> Result<Topic, NotDefined> {
@@ -87,9 +94,50 @@ impl Topics {
 }
 
 impl Topic {
-    /// `after` is an event's id, "oldest" or "latest".
-    pub async fn read(self, cx: &Context, after: &str, limit: u64) -> Result<Events, RedisError> {
-        let page = self.read_page(cx, after, limit).await?;
+    fn byte_limit(self) -> u64 {
+        let default =
+            if self.name == PURGES { PURGES_BYTES } else { self.shared.default_max_bytes };
+        self.rule.max_bytes.unwrap_or(default)
+    }
+
+    /// `after` is an event's id, "oldest" or "latest". If no event follows it, this sleeps for up to
+    /// `wait` until one does.
+    pub async fn read(
+        self,
+        cx: &Context,
+        after: &str,
+        limit: usize,
+        wait: Millis,
+    ) -> Result<Events, QueueError> {
+        let mut waiter = self.waiter(cx, wait);
+        let mut page = self.read_now(cx, after, limit).await?;
+        while page.is_empty() && Box::pin(waiter.sleep(cx, None)).await.is_some() {
+            page = self.read_now(cx, &page.next, limit).await?;
+        }
+        Ok(page)
+    }
+
+    async fn read_now(self, cx: &Context, after: &str, limit: usize) -> Result<Events, QueueError> {
+        let page = self.read_page(cx, after, limit, None).await?;
+        if !page.has_more || page.events.len() == limit || !cx.can_afford(1) {
+            return Ok(page.into());
+        }
+        // The events are too large for a shared trip, so they are read again with memory set aside.
+        drop(page);
+        let _memory = memory_for_reply(cx, MAX_REPLY_BYTES).await.ok_or(QueueError::Busy)?;
+        Ok(self.read_page(cx, after, limit, Some(MAX_REPLY_BYTES)).await?.into())
+    }
+}
+
+impl Events {
+    /// Whether there is nothing to tell the reader.
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty() && !self.missed
+    }
+}
+
+impl From<Page> for Events {
+    fn from(page: Page) -> Self {
         let count = page.events.len();
         let show = |StoredEvent { id, at, payload }| {
             let payload = RawValue::from_string(payload).ok()?;
@@ -97,11 +145,7 @@ impl Topic {
         };
         let events: Vec<_> = page.events.into_iter().filter_map(show).collect();
         // An event that is corrupt is one that the reader misses.
-        Ok(Events {
-            missed: page.has_missed || events.len() < count,
-            more: page.has_more,
-            events,
-            next: page.next,
-        })
+        let missed = page.has_missed || events.len() < count;
+        Self { missed, more: page.has_more, events, next: page.next }
     }
 }

@@ -1,15 +1,14 @@
 //! Appends events to a topic, and gives them to its queues as jobs.
 
 use futures_util::future::{join, join_all};
+use futures_util::{StreamExt, stream};
 use weir_platform::Context;
 use weir_platform::idempotency::RequestId;
 use weir_platform::time::{MINUTE, Millis};
-use weir_queue::{NewJob, Queue, QueueError};
+use weir_queue::{NewJob, Queue, QueueError, copies_at_once};
 
 use crate::Topic;
 
-/// Room in the queues was checked before anything was written. Lua reads numbers up to here.
-const NO_LIMIT: u64 = 1 << 53;
 /// Long enough for cron to find that an append which seemed to fail did not.
 const RECOGNISE_FOR: Millis = 10 * MINUTE;
 
@@ -28,9 +27,7 @@ impl Topic {
         let (all, durable, redis_only) =
             (self.shared.queues, self.queues(true), self.queues(false));
         // Before anything is written, so that a full queue refuses the whole publish.
-        for check in
-            join_all(redis_only.iter().map(|queue| queue.check_room(cx, events.len()))).await
-        {
+        for check in join_all(redis_only.iter().map(|queue| queue.check_room(cx, events))).await {
             check.or_else(|error| if error.is_outage() { Ok(()) } else { Err(error) })?;
         }
         let ids = if durable.is_empty() {
@@ -68,10 +65,12 @@ impl Topic {
         events: &[NewJob],
         id: &RequestId,
     ) -> Result<Vec<String>, QueueError> {
-        let admitting =
-            self.queues(false).into_iter().map(|queue| queue.admit(cx, events, id, NO_LIMIT));
+        // Room in the queues was checked before anything was written.
+        let admitting = stream::iter(self.queues(false))
+            .map(|queue| queue.admit(cx, events, id, None))
+            .buffered(copies_at_once(events));
         let (appended, admitted) =
-            join(self.append_to_stream(cx, events, id), join_all(admitting)).await;
+            join(self.append_to_stream(cx, events, id), admitting.collect::<Vec<_>>()).await;
         let ids = appended?;
         admitted.into_iter().try_for_each(|placed| placed.map(drop))?;
         Ok(ids)

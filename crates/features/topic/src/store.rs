@@ -6,12 +6,12 @@ use weir_platform::idempotency::{KeyReused, RequestId};
 use weir_platform::sql::{SqlError, Statement};
 use weir_platform::time::Millis;
 use weir_platform::{Context, json};
-use weir_queue::{NewJob, QueueError};
-use weir_redis::{Idempotency, Key, Op, RedisError, Script, args, flag, script};
+use weir_queue::{MAX_SHARED_REPLY_BYTES, NewJob, QueueError, Repeat, repeat_keys};
+use weir_redis::{Key, Op, RedisError, Script, Waiter, args, flag, script};
 
 use crate::{Topic, Topics};
 
-static PUBLISH: Script = script!("idempotency", "topic/stream", "topic/publish");
+static PUBLISH: Script = script!("journal", "repeats", "topic/stream", "topic/publish");
 static READ: Script = script!("topic/stream", "topic/read");
 
 const KEEP: &str = "INSERT INTO topic_backlog (topic, key, fingerprint, bytes, payloads)
@@ -33,16 +33,20 @@ const BACKLOGGED_TOPICS: &str = "SELECT DISTINCT topic FROM topic_backlog";
 
 args! {
     struct PublishRequest<'a> {
-        topic: Key,
+        stream: Key,
+        state: Key,
+        repeat_keys: Vec<Key>,
         keep: u64,
-        idempotency: Idempotency<'a>,
+        max_bytes: u64,
+        id: Repeat<'a>,
         payloads: Vec<&'a str>,
     }
 
     struct ReadRequest<'a> {
         topic: Key,
         after: &'a str,
-        limit: u64,
+        limit: usize,
+        max_bytes: usize,
     }
 }
 
@@ -96,14 +100,21 @@ impl Topic {
             .inspect_err(|_| cx.record("degraded", "topic", 1))
     }
 
+    pub(crate) fn waiter(self, cx: &Context, wait: Millis) -> Waiter {
+        Waiter::new(self.shared.redis, cx, self.key(), wait)
+    }
+
+    /// With `own_bytes` it has a trip of its own, for a reply of that size.
     pub(crate) async fn read_page(
         self,
         cx: &Context,
         after: &str,
-        limit: u64,
+        limit: usize,
+        own_bytes: Option<usize>,
     ) -> Result<Page, RedisError> {
-        self.run(cx, Op::script(&READ, ReadRequest { topic: self.key(), after, limit }).bulk())
-            .await
+        let max_bytes = own_bytes.unwrap_or(MAX_SHARED_REPLY_BYTES);
+        let op = Op::script(&READ, ReadRequest { topic: self.key(), after, limit, max_bytes });
+        self.run(cx, if own_bytes.is_some() { op.alone(max_bytes) } else { op.bulk() }).await
     }
 
     /// Gives the events' ids.
@@ -113,14 +124,17 @@ impl Topic {
         events: &[NewJob],
         id: &RequestId,
     ) -> Result<Vec<String>, QueueError> {
-        let idempotency = self.shared.redis.idempotency(["topic", self.name], id);
+        let (redis, owner) = (self.shared.redis, ["topic", self.name]);
         let request = PublishRequest {
-            topic: self.key(),
+            stream: self.key(),
+            state: redis.key(&["topic", self.name, "state"]),
+            repeat_keys: repeat_keys(redis, owner),
             keep: self.rule.keep,
-            idempotency,
+            max_bytes: self.byte_limit(),
+            id: Repeat::new(redis, owner, id),
             payloads: payloads(events),
         };
-        match self.run(cx, Op::script(&PUBLISH, request)).await? {
+        match self.run(cx, Op::script(&PUBLISH, request).weighing(events.len())).await? {
             (Published::Accepted, ids) => Ok(ids),
             (Published::KeyReused, _) => Err(KeyReused.into()),
         }

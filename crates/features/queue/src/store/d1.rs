@@ -1,17 +1,17 @@
 //! The durable record of jobs in D1.
 
 use serde::Deserialize;
-use serde_json::Value;
 use weir_platform::idempotency::{KEY_LIFE, RequestId};
 use weir_platform::sql::{SqlError, Statement};
 use weir_platform::time::Millis;
 use weir_platform::{Context, json};
 
+use super::{Changes, IdRange, read_outcome};
 use crate::{NewJob, Placed, Queue};
 
 /// With the job that crosses it, still well under D1's 2 MB for one parameter.
 const CHUNK_BYTES: usize = 512 << 10;
-const PAGE_BYTES: usize = 1 << 20;
+pub const PAGE_BYTES: usize = 1 << 20;
 
 /// Takes ids and room in every target, or in none if one is full or the request is a repeat.
 /// `?1` targets as `[name, max_jobs]`, `?2` writer, `?3` job count, `?4` time, `?5` request key.
@@ -43,7 +43,7 @@ const UNRESERVE: &str = "
       + (SELECT count(*) FROM queue_jobs WHERE queue = name AND id > last_id - CAST(?3 AS INTEGER))
     WHERE name = ?1 AND writer = ?2";
 
-/// The ids, as [`Outcome::placed`] reads them. `?4` is each job's `unique`.
+/// The ids, as `read_outcome` reads them. `?4` is each job's `unique`.
 macro_rules! outcome {
     () => {
         "SELECT group_concat(iif(coalesce(holder, own) = own, own, '=' || holder), ' ') AS outcome
@@ -80,54 +80,55 @@ const PREDECESSORS: &str = concat!(
     ORDER BY id"
 );
 
+/// All jobs; or, if `?5` is a time, those that are alive and due by then.
+macro_rules! wanted {
+    () => {
+        " AND (?5 IS NULL OR (due_at <= ?5 AND died_at IS NULL))"
+    };
+}
+
 /// The jobs after the id `?2`: at most `?3`, and little more than `?4` bytes.
 const PAGE: &str = concat!(
     "SELECT id, coalesce(died_at, due_at) AS at, unique_key, group_key, attempts, error, payload, ",
     predecessor!(),
     " AS predecessor FROM queue_jobs AS job
-    WHERE queue = ?1 AND id > ?2 AND id <= (
+    WHERE queue = ?1 AND id > ?2",
+    wanted!(),
+    " AND id <= (
       SELECT max(id) FROM (
         SELECT id, sum(bytes) OVER (ORDER BY id) - bytes AS before FROM (
-          SELECT id, bytes FROM queue_jobs WHERE queue = ?1 AND id > ?2 ORDER BY id LIMIT ?3))
+          SELECT id, bytes FROM queue_jobs WHERE queue = ?1 AND id > ?2",
+    wanted!(),
+    " ORDER BY id LIMIT ?3))
       WHERE before < ?4)
     ORDER BY id"
 );
 
-/// The jobs of the queue `?1` that have the change `?3` among the changes `?2`.
-macro_rules! changed {
+/// The jobs of the queue `?1` whose ids are in the list `?2`.
+macro_rules! listed {
     () => {
-        " WHERE queue = ?1 AND id IN (SELECT value ->> 1 FROM json_each(?2) WHERE value ->> 0 = ?3)"
+        " WHERE queue = ?1 AND id IN (SELECT value FROM json_each(?2))"
     };
 }
 
-/// What each change that a script reports does to the record.
-const EFFECTS: [(&str, &str); 5] = [
-    (
-        "finished",
-        concat!(
-            "UPDATE queues SET size = max(size - gone, 0)
-            FROM (SELECT count(*) AS gone FROM queue_jobs",
-            changed!(),
-            ") WHERE name = ?1 AND gone > 0"
-        ),
-    ),
-    ("finished", concat!("DELETE FROM queue_jobs", changed!())),
-    ("started", concat!("UPDATE queue_jobs SET unique_key = NULL", changed!())),
-    (
-        "revived",
-        concat!(
-            "UPDATE queue_jobs SET died_at = NULL, attempts = NULL, error = NULL, due_at = 0",
-            changed!()
-        ),
-    ),
-    (
-        "dead",
-        "UPDATE queue_jobs SET unique_key = NULL, attempts = made, died_at = at, error = cause FROM (
-          SELECT value ->> 1 AS job, value ->> 2 AS made, value ->> 3 AS at, value ->> 4 AS cause
-          FROM json_each(?2) WHERE value ->> 0 = ?3 GROUP BY job)
-        WHERE queue = ?1 AND id = job AND died_at IS NOT at",
-    ),
-];
+const SHRINK: &str = concat!(
+    "UPDATE queues SET size = max(size - gone, 0) FROM (SELECT count(*) AS gone FROM queue_jobs",
+    listed!(),
+    ") WHERE name = ?1 AND gone > 0"
+);
+const FINISH: &str = concat!("DELETE FROM queue_jobs", listed!());
+const START: &str = concat!("UPDATE queue_jobs SET unique_key = NULL", listed!());
+const REVIVE: &str = concat!(
+    "UPDATE queue_jobs SET died_at = NULL, attempts = NULL, error = NULL, due_at = 0",
+    listed!(),
+    " AND died_at IS NOT NULL"
+);
+const BURY: &str = "
+    UPDATE queue_jobs SET unique_key = NULL, attempts = made, died_at = at, error = cause FROM (
+      SELECT value ->> 'id' AS job, value ->> 'attempts' AS made, value ->> 'at' AS at,
+        value ->> 'error' AS cause
+      FROM json_each(?2) GROUP BY job)
+    WHERE queue = ?1 AND id = job AND died_at IS NOT at";
 
 /// A job as D1 holds it. Each query reads only the columns that it needs.
 #[derive(Default, Deserialize)]
@@ -150,29 +151,27 @@ pub struct Head {
     pub last_id: u64,
 }
 
-#[derive(Default, Deserialize)]
-pub struct Outcome {
-    outcome: Option<String>,
-    pub fingerprint: Option<String>,
+impl Head {
+    /// The ids of its newest `count` jobs.
+    pub fn ids(&self, count: usize) -> impl Iterator<Item = u64> {
+        (self.last_id + 1).saturating_sub(count as u64)..=self.last_id
+    }
 }
 
-impl Outcome {
-    /// `None` if nothing was written. The outcome is stored as ids joined by spaces, with "="
-    /// before that of a duplicate.
-    pub fn placed(&self) -> Option<Vec<Placed>> {
-        let read = |word: &str| {
-            let id = word.trim_start_matches('=').parse().ok()?;
-            Some(Placed { id, is_duplicate: word.starts_with('=') })
-        };
-        Some(self.outcome.as_ref()?.split(' ').filter_map(read).collect())
-    }
+#[derive(Default, Deserialize)]
+struct Outcome {
+    outcome: Option<String>,
+    fingerprint: Option<String>,
 }
 
 pub struct Written {
     /// Empty if nothing was written.
     pub heads: Vec<Head>,
-    /// For the first queue: of this request, or of the earlier one with its key.
-    pub outcome: Outcome,
+    /// For the first queue: the jobs of this request, or of the earlier one with its key.
+    /// Empty if a queue was full.
+    pub placed: Vec<Placed>,
+    /// Of the request that first used the caller's key.
+    pub fingerprint: Option<String>,
     /// Each new job's predecessor, if any job has a group.
     pub predecessors: Vec<Row>,
 }
@@ -204,7 +203,8 @@ pub async fn write(
             chunk_start = index + 1;
         }
     }
-    if jobs.iter().any(|job| job.unique.is_some()) {
+    let has_uniques = jobs.iter().any(|job| job.unique.is_some());
+    if has_uniques {
         statements.push(on(UNRESERVE, first, count));
     }
     let marks = json::to_string(&jobs.iter().map(|job| &job.unique).collect::<Vec<_>>());
@@ -212,7 +212,7 @@ pub async fn write(
         let remember = on(REMEMBER, first, count).bind(marks).bind(&*request.key);
         statements.push(remember.bind(&*request.fingerprint).bind(now + KEY_LIFE));
         statements.push(Statement::new(RECALL).bind(&*request.key).bind(now));
-    } else {
+    } else if has_uniques {
         statements.push(on(outcome!(), first, count).bind(marks));
     }
     let has_groups = jobs.iter().any(|job| job.group.is_some());
@@ -220,35 +220,56 @@ pub async fn write(
 
     let mut results = cx.sql_batch(statements).await?;
     let predecessors = results.pop_if(|_| has_groups).map(|rows| rows.decode()).transpose()?;
-    let outcome = results.pop().unwrap_or_default().decode()?.pop().unwrap_or_default();
-    let heads = results.into_iter().next().unwrap_or_default().decode()?;
-    Ok(Written { heads, outcome, predecessors: predecessors.unwrap_or_default() })
+    let outcome = results.pop_if(|_| has_uniques || request.is_from_caller());
+    let outcome: Option<Vec<Outcome>> = outcome.map(|rows| rows.decode()).transpose()?;
+    let Outcome { outcome, fingerprint } =
+        outcome.and_then(|mut rows| rows.pop()).unwrap_or_default();
+    let heads: Vec<Head> = results.into_iter().next().unwrap_or_default().decode()?;
+    let all_new = || {
+        let ids = heads.iter().filter(|head| head.name == first).flat_map(|head| head.ids(count));
+        ids.map(|id| Placed { id, is_duplicate: false }).collect()
+    };
+    let placed = outcome.as_deref().map_or_else(all_new, read_outcome);
+    Ok(Written { heads, placed, fingerprint, predecessors: predecessors.unwrap_or_default() })
 }
 
-pub async fn page_after(
+pub(crate) async fn page(
     cx: &Context,
     queue: Queue,
-    id: u64,
+    range: IdRange,
     max: usize,
 ) -> Result<Vec<Row>, SqlError> {
-    let page = Statement::new(PAGE).bind(queue.name).bind(id).bind(max).bind(PAGE_BYTES);
-    cx.sql(page).await?.decode()
+    let page = Statement::new(PAGE).bind(queue.name).bind(range.after).bind(max).bind(PAGE_BYTES);
+    cx.sql(page.bind(range.is_due_only.then(|| cx.now()))).await?.decode()
 }
 
-/// A change is `[kind, id]`, and for a death also the attempts, the time and the error.
-pub fn is(change: &Value, kind: &str) -> bool {
-    change.get(0).is_some_and(|held| held == kind)
+/// Counts jobs and dead letters.
+pub async fn size(cx: &Context, queue: Queue) -> Result<u64, SqlError> {
+    #[derive(Deserialize)]
+    struct Size {
+        size: u64,
+    }
+    let rows = cx.sql(Statement::new("SELECT size FROM queues WHERE name = ?1").bind(queue.name));
+    Ok(rows.await?.decode()?.pop().map_or(0, |Size { size }| size))
 }
 
-pub async fn copy_changes(cx: &Context, queue: Queue, changes: &[Value]) -> Result<(), SqlError> {
-    if changes.is_empty() {
+pub(crate) async fn copy_changes(
+    cx: &Context,
+    queue: Queue,
+    Changes { finished, started, revived, deaths }: &Changes,
+) -> Result<(), SqlError> {
+    let on = |sql, list: String| Statement::new(sql).bind(queue.name).bind(list);
+    let by_id = [(SHRINK, finished), (FINISH, finished), (START, started), (REVIVE, revived)];
+    let needed = by_id.into_iter().filter(|(_, ids)| !ids.is_empty());
+    let mut statements: Vec<_> = needed.map(|(sql, ids)| on(sql, json::to_string(ids))).collect();
+    if !deaths.is_empty() {
+        // A redrive can revive a job that has died in the same call.
+        statements.insert(0, on(BURY, json::to_string(deaths)));
+    }
+    if statements.is_empty() {
         return Ok(());
     }
-    let text = json::to_string(changes);
-    let needed = EFFECTS.iter().filter(|(kind, _)| changes.iter().any(|change| is(change, kind)));
-    let statements =
-        needed.map(|(kind, sql)| Statement::new(sql).bind(queue.name).bind(&*text).bind(*kind));
-    cx.sql_batch(statements.collect()).await.map(drop)
+    cx.sql_batch(statements).await.map(drop)
 }
 
 /// Drops idempotency keys that have expired, and lists the queues that have jobs.

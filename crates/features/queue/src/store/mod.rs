@@ -1,204 +1,112 @@
 //! A queue's calls of the scripts in `lua/queue/`. `d1` has its SQL.
 
 pub(crate) mod d1;
+mod messages;
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use weir_platform::Context;
 use weir_platform::idempotency::RequestId;
 use weir_platform::sql::SqlError;
 use weir_platform::time::Millis;
-use weir_redis::{Arg, Idempotency, Key, Op, RedisError, Script, StoreError, args, flag, script};
+use weir_redis::{Key, Op, RedisError, Script, StoreError, Waiter, script};
 
+pub(crate) use self::messages::*;
+pub use self::messages::{Repeat, repeat_keys};
 use crate::config::UniqueUntil;
-use crate::{Depths, NewJob, Outcome, Placed, Queue};
+use crate::{Depths, Disposed, NewJob, Outcome, Placed, Queue};
 
-static ADMIT: Script = script!("hashes", "idempotency", "queue/store", "queue/jobs", "queue/admit");
-static CLAIM: Script = script!("hashes", "queue/store", "queue/jobs", "queue/claim");
-static COPY: Script = script!("hashes", "queue/store", "queue/jobs", "queue/copy");
-static DEAD: Script = script!("hashes", "queue/store", "queue/jobs", "queue/dead");
-static DEPTHS: Script = script!("hashes", "queue/store", "queue/jobs", "queue/depths");
-static MAINTAIN: Script = script!("hashes", "queue/store", "queue/jobs", "queue/maintain");
-static SETTLE: Script = script!("hashes", "queue/store", "queue/jobs", "queue/settle");
+macro_rules! queue_script {
+    ($file:literal) => {
+        script!(
+            "journal",
+            "repeats",
+            "queue/store",
+            "queue/jobs",
+            "queue/groups",
+            "queue/excess",
+            $file
+        )
+    };
+}
+
+static ADMIT: Script = queue_script!("queue/admit");
+static CLAIM: Script = queue_script!("queue/claim");
+static COPY: Script = queue_script!("queue/copy");
+static DEAD: Script = queue_script!("queue/dead");
+static DEPTHS: Script = queue_script!("queue/depths");
+static MAINTAIN: Script = queue_script!("queue/maintain");
+static SETTLE: Script = queue_script!("queue/settle");
+static UNCLAIM: Script = queue_script!("queue/unclaim");
 
 /// In the order of `lua/queue/store.lua`.
-const COLLECTIONS: [&str; 7] =
-    ["payloads", "state", "waiting", "leased", "blocked", "dead", "finished"];
-/// About where the scripts end a reply.
-const MAX_REPLY_BYTES: usize = 2 << 20;
-
-args! {
-    struct ScriptQueue {
-        keys: Vec<Key>,
-        max_attempts: u64,
-        is_durable: bool,
-        is_unique_until_start: bool,
-    }
-
-    struct AdmitRequest<'a> {
-        idempotency: Idempotency<'a>,
-        max_jobs: u64,
-        jobs: &'a [NewJob],
-    }
-
-    pub(crate) struct CopyRequest<'a> {
-        /// The cursor moves to `through` if it has reached `from`.
-        pub from: u64,
-        pub through: u64,
-        pub jobs: Vec<RecordedJob<'a>>,
-    }
-
-    pub(crate) struct RecordedJob<'a> {
-        pub job: &'a NewJob,
-        pub id: u64,
-        /// The job before it in its group, or 0.
-        pub after: u64,
-        pub attempt: u64,
-        /// As JSON.
-        pub error: &'a str,
-    }
-
-    pub(crate) struct ClaimRequest {
-        pub token: u64,
-        pub lease_ms: Millis,
-        pub max: u64,
-        pub is_alone: bool,
-    }
-
-    pub(crate) struct ScriptVerdict {
-        pub action: &'static str,
-        pub id: u64,
-        pub attempt: u64,
-        pub token: u64,
-        pub span_ms: Millis,
-        /// As JSON, which has no NUL for SQLite to stop at.
-        pub error: String,
-    }
-
-    pub(crate) struct DeadRequest<'a> {
-        pub action: &'a str,
-        pub after: u64,
-        pub limit: u64,
-        pub ids: &'a [u64],
-    }
-
-    struct MaintainRequest<'a> {
-        is_pushed: bool,
-        to_forget: &'a [u64],
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Admission {
-    Accepted,
-    Full,
-    KeyReused,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Copied {
-    pub added: u64,
-    pub cursor: u64,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct LeasedJob {
-    pub id: u64,
-    pub attempt: u64,
-    pub payload: String,
-    #[serde(deserialize_with = "flag")]
-    pub is_grouped: bool,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct DeadPage {
-    pub jobs: Vec<DeadJob>,
-    #[serde(deserialize_with = "flag")]
-    pub has_more: bool,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct DeadJob {
-    pub id: u64,
-    pub attempts: u64,
-    pub died_at: Millis,
-    pub error: String,
-    pub payload: String,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Inspected {
-    pub cursor: u64,
-    #[serde(deserialize_with = "flag")]
-    pub is_ready: bool,
-    pub to_forget: Vec<u64>,
-}
+const KEYS: [&str; 7] = ["state", "payloads", "waiting", "leased", "blocked", "dead", "finished"];
+/// As `store.BYTES_PER_JOB` in that file.
+const BYTES_PER_JOB: u64 = 350;
 
 /// A script's reply.
 pub(crate) struct Ran<T> {
     pub result: T,
-    changes: Vec<Value>,
-    /// Whether D1 has copied the changes. If not, cron copies those that end a job.
+    changes: Changes,
+    /// Whether D1 has copied the changes. If not, cron copies all but the starts.
     recorded: Result<(), SqlError>,
 }
 
 impl<T> Ran<T> {
-    /// The result, if D1 has copied the changes that go with it.
-    fn if_recorded(self) -> Result<T, StoreError> {
-        Ok(self.recorded.map(|()| self.result)?)
-    }
-
-    /// The jobs whose start D1 had to copy, and did not.
-    pub fn unrecorded_starts(&self) -> Vec<u64> {
-        let starts = self
-            .changes
-            .iter()
-            .filter(|change| self.recorded.is_err() && d1::is(change, "started"));
-        starts.filter_map(|change| change.get(1)?.as_u64()).collect()
+    pub fn is_start_unrecorded(&self, id: u64) -> bool {
+        self.recorded.is_err() && self.changes.started.contains(&id)
     }
 }
 
 impl Queue {
-    fn key(self, collection: &str) -> Key {
-        self.shared.redis.key(&["queue", self.name, collection])
+    fn key(self, name: &str) -> Key {
+        self.shared.redis.key(&["queue", self.name, name])
     }
 
     fn op(self, script: &'static Script) -> Op {
         let queue = ScriptQueue {
-            keys: COLLECTIONS.map(|collection| self.key(collection)).into(),
+            keys: KEYS.map(|name| self.key(name)).into(),
+            repeat_keys: repeat_keys(self.shared.redis, ["queue", self.name]),
+            reserve_key: self.key("reserve"),
             max_attempts: self.attempts,
+            max_bytes: self.byte_limit(),
             is_durable: self.durable,
             is_unique_until_start: self.unique_until == UniqueUntil::Start,
         };
         Op::script(script, queue)
     }
 
-    async fn run<T: DeserializeOwned>(self, cx: &Context, op: Op) -> Result<Ran<T>, RedisError> {
-        let reply = self.shared.redis.run(cx, op).await;
-        let (result, changes): (T, Vec<Value>) =
-            reply.inspect_err(|_| cx.record("degraded", "queue", 1))?;
+    /// Runs the parts of one piece of work in one trip, and has D1 copy what they changed.
+    async fn run_parts<T: DeserializeOwned>(
+        self,
+        cx: &Context,
+        parts: Vec<Op>,
+    ) -> Result<Ran<Vec<T>>, RedisError> {
+        let (mut result, mut changes, mut failure) = (Vec::new(), Changes::default(), None);
+        for reply in self.shared.redis.send_parts(cx, parts).await {
+            let read =
+                |reply| serde_json::from_value(reply).map_err(|_| RedisError::unreadable(cx));
+            match reply.and_then(read) {
+                Ok((part, changed)) => {
+                    result.push(part);
+                    changes.add(changed);
+                }
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
         let recorded = d1::copy_changes(cx, self, &changes).await;
+        let failure = failure.inspect(|_| cx.record("degraded", "queue", 1));
+        failure.map_or(Ok(Ran { result, changes, recorded }), Err)
+    }
+
+    async fn run<T: DeserializeOwned>(self, cx: &Context, op: Op) -> Result<Ran<T>, RedisError> {
+        let Ran { mut result, changes, recorded } =
+            self.run_parts(cx, vec![op.repeatable()]).await?;
+        let result = result.pop().ok_or_else(|| RedisError::unreadable(cx))?;
         Ok(Ran { result, changes, recorded })
     }
 
-    async fn run_repeatable<T: DeserializeOwned>(
-        self,
-        cx: &Context,
-        script: &'static Script,
-        request: impl Arg,
-    ) -> Result<Ran<T>, RedisError> {
-        self.run(cx, self.op(script).arg(request).repeatable()).await
-    }
-
-    /// Calls that are awaited together share one trip.
-    pub async fn depths(self, cx: &Context) -> Result<Depths, RedisError> {
-        Ok(self.run(cx, self.op(&DEPTHS).repeatable()).await?.result)
-    }
-
     /// Reads some of the queue's counters with one command. `None` is one that was never set.
-    pub(crate) async fn counters<const N: usize>(
+    async fn counters<const N: usize>(
         self,
         cx: &Context,
         names: [&str; N],
@@ -208,63 +116,126 @@ impl Queue {
         Ok(std::array::from_fn(|at| values.get(at)?.as_str()?.parse().ok()))
     }
 
+    /// The jobs and bytes that the queue would hold with these jobs added.
+    pub(crate) async fn read_usage_with(
+        self,
+        cx: &Context,
+        jobs: &[NewJob],
+    ) -> Result<(u64, u64), RedisError> {
+        let [size, bytes] = self.counters(cx, ["size", "bytes"]).await?;
+        let size = size.unwrap_or(0) + jobs.len() as u64;
+        let new_bytes: usize = jobs.iter().map(|job| job.payload.len()).sum();
+        Ok((size, bytes.unwrap_or(0) + new_bytes as u64 + size * BYTES_PER_JOB))
+    }
+
+    /// The cursor, and when the queue next needs an inspection. Cron asks a durable queue only if
+    /// D1 has jobs for it.
+    pub(crate) async fn read_cron_state(
+        self,
+        cx: &Context,
+    ) -> Result<(u64, Option<Millis>), RedisError> {
+        let [cursor, quiet_until, size] =
+            self.counters(cx, ["cursor", "quiet_until", "size"]).await?;
+        let has_jobs = self.durable || size > Some(0);
+        Ok((cursor.unwrap_or(0), has_jobs.then(|| quiet_until.unwrap_or(0))))
+    }
+
+    /// No job can be claimed before this, unless the waiter hears of it. `None` for an empty queue.
+    pub(crate) async fn read_due_at(self, cx: &Context) -> Result<Option<Millis>, RedisError> {
+        let [size, due_at] = self.counters(cx, ["size", "due_at"]).await?;
+        Ok(size.filter(|size| *size > 0).map(|_| due_at.unwrap_or(0)))
+    }
+
+    pub(crate) fn waiter(self, cx: &Context, wait: Millis) -> Waiter {
+        Waiter::new(self.shared.redis, cx, self.key("state"), wait)
+    }
+
+    /// Also says whether D1 has jobs that Redis has no room for.
+    pub(crate) async fn run_depths(self, cx: &Context) -> Result<(Depths, bool), RedisError> {
+        let (depths, has_excess): (_, Option<u8>) = self.run(cx, self.op(&DEPTHS)).await?.result;
+        Ok((depths, has_excess.is_some()))
+    }
+
+    /// One call however many jobs there are, since it must add all of them or none.
     pub(crate) async fn run_admit(
         self,
         cx: &Context,
         jobs: &[NewJob],
         id: &RequestId,
-        max_jobs: u64,
+        max_jobs: Option<u64>,
     ) -> Result<(Admission, Vec<Placed>), RedisError> {
-        let idempotency = self.shared.redis.idempotency(["queue", self.name], id);
-        Ok(self
-            .run_repeatable(cx, &ADMIT, AdmitRequest { idempotency, max_jobs, jobs })
-            .await?
-            .result)
+        let id = Repeat::new(self.shared.redis, ["queue", self.name], id);
+        let op = self.op(&ADMIT).arg(AdmitRequest { id, max_jobs, jobs }).weighing(jobs.len());
+        let (admission, outcome): (_, String) = self.run(cx, op).await?.result;
+        Ok((admission, read_outcome(&outcome)))
     }
 
     pub(crate) async fn run_copy(
         self,
         cx: &Context,
-        request: CopyRequest<'_>,
+        parts: Vec<CopyRequest<'_>>,
     ) -> Result<Copied, RedisError> {
-        Ok(self.run_repeatable(cx, &COPY, request).await?.result)
+        let op =
+            |part: CopyRequest| self.op(&COPY).weighing(part.jobs.len()).arg(part).repeatable();
+        let copied: Vec<Copied> =
+            self.run_parts(cx, parts.into_iter().map(op).collect()).await?.result;
+        Ok(copied.into_iter().fold(Copied::default(), |total, part| Copied {
+            added: total.added + part.added,
+            has_left_any: total.has_left_any || part.has_left_any,
+            cursor: part.cursor,
+        }))
     }
 
-    /// `None` if the jobs are too large for a shared reply.
     pub(crate) async fn run_claim(
         self,
         cx: &Context,
+        token: u64,
         request: ClaimRequest,
-    ) -> Result<Ran<Option<Vec<LeasedJob>>>, RedisError> {
-        let op = self.op(&CLAIM).arg(&request).repeatable().bulk();
-        self.run(cx, if request.is_alone { op.alone(MAX_REPLY_BYTES) } else { op }).await
+    ) -> Result<Ran<Leases>, RedisError> {
+        let op = self.op(&CLAIM).arg(Repeat::of_claim(&token.to_string())).arg(&request);
+        let op = if request.is_alone { op.alone(request.max_bytes) } else { op.bulk() };
+        self.run(cx, op.weighing(request.max)).await
+    }
+
+    pub(crate) async fn run_unclaim(self, cx: &Context, token: u64) -> Result<(), RedisError> {
+        let op = self.op(&UNCLAIM).arg(Repeat::of_claim(&token.to_string()));
+        self.run::<IgnoredAny>(cx, op.weighing(Op::MAX_WEIGHT / 4)).await.map(drop)
     }
 
     pub(crate) async fn run_settle(
         self,
         cx: &Context,
-        verdicts: Vec<ScriptVerdict>,
+        verdicts: &[ScriptVerdict],
     ) -> Result<Vec<Outcome>, StoreError> {
+        let op = |part: &[_]| self.op(&SETTLE).arg(part).weighing(part.len()).repeatable();
+        let parts = verdicts.chunks(Op::MAX_WEIGHT).map(op).collect();
+        let ran: Ran<Vec<Vec<Outcome>>> = self.run_parts(cx, parts).await?;
         // Until D1 knows, a wipe would bring the job back. The caller may send the receipt again.
-        self.run_repeatable(cx, &SETTLE, verdicts).await?.if_recorded()
+        Ok(ran.recorded.map(|()| ran.result.concat())?)
     }
 
     pub(crate) async fn read_dead(
         self,
         cx: &Context,
         after: u64,
-        limit: u64,
+        limit: usize,
+        max_bytes: usize,
     ) -> Result<DeadPage, RedisError> {
-        let op = self.op(&DEAD).arg(DeadRequest { action: "list", after, limit, ids: &[] });
-        Ok(self.run(cx, op.repeatable().alone(MAX_REPLY_BYTES)).await?.result)
+        let request = DeadRequest { action: "list", after, limit, max_bytes, ids: &[] };
+        Ok(self.run(cx, self.op(&DEAD).arg(request).alone(max_bytes)).await?.result)
     }
 
     pub(crate) async fn change_dead(
         self,
         cx: &Context,
-        request: DeadRequest<'_>,
-    ) -> Result<crate::Disposed, StoreError> {
-        self.run(cx, self.op(&DEAD).arg(request)).await?.if_recorded()
+        parts: Vec<DeadRequest<'_>>,
+    ) -> Result<Disposed, StoreError> {
+        let op = |part| self.op(&DEAD).arg(part).weighing(Op::MAX_WEIGHT).bulk();
+        let ran: Ran<Vec<Disposed>> =
+            self.run_parts(cx, parts.into_iter().map(op).collect()).await?;
+        let add =
+            |total: Disposed, part: Disposed| Disposed { count: total.count + part.count, ..part };
+        Ok(ran.recorded.map(|()| ran.result.into_iter().fold(Disposed::default(), add))?)
     }
 
     pub(crate) async fn run_maintain(
@@ -273,6 +244,7 @@ impl Queue {
         to_forget: &[u64],
     ) -> Result<Inspected, StoreError> {
         let request = MaintainRequest { is_pushed: self.push.is_some(), to_forget };
-        self.run_repeatable(cx, &MAINTAIN, request).await?.if_recorded()
+        let ran = self.run(cx, self.op(&MAINTAIN).arg(request).weighing(Op::MAX_WEIGHT)).await?;
+        Ok(ran.recorded.map(|()| ran.result)?)
     }
 }

@@ -1,27 +1,26 @@
-//! Claiming jobs, and answering for them.
+//! What a worker says of a job that it has claimed.
 
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use weir_platform::time::Millis;
+use weir_platform::time::{Millis, SECOND};
 use weir_platform::{Context, json};
-use weir_redis::{RedisError, StoreError};
+use weir_redis::StoreError;
 
 use crate::Queue;
-use crate::store::{ClaimRequest, LeasedJob, ScriptVerdict};
+use crate::store::ScriptVerdict;
 
 const MAX_ERROR_CHARS: usize = 250;
-/// Enough for a second claim and the round of pushes that may follow it.
-const CALLS_TO_ASK_AGAIN: u32 = 8;
+/// Whatever kept Weir from handing a job over is unlikely to be gone at once.
+const RELEASE_DELAY: Millis = SECOND;
 
 /// Stands for one claim of one job.
 #[derive(Clone, Copy)]
 pub struct Receipt {
     pub id: u64,
     pub attempt: u64,
-    token: u64,
+    pub(crate) token: u64,
 }
 
 impl Receipt {
@@ -37,13 +36,6 @@ impl fmt::Display for Receipt {
     }
 }
 
-pub struct Claimed {
-    pub receipt: Receipt,
-    pub payload: Box<RawValue>,
-    /// Its end may let another job start.
-    pub is_grouped: bool,
-}
-
 pub enum Verdict {
     Ack,
     /// Becomes `Bury` once the attempts are used up.
@@ -57,6 +49,8 @@ pub enum Verdict {
     Extend {
         lease: Millis,
     },
+    /// Weir could not hand the job over, so it gets its attempt back.
+    Release,
 }
 
 /// What became of a job.
@@ -72,32 +66,6 @@ pub enum Outcome {
 }
 
 impl Queue {
-    pub async fn claim(
-        self,
-        cx: &Context,
-        max: u64,
-        lease_ms: Millis,
-    ) -> Result<Vec<Claimed>, RedisError> {
-        let token = cx.random();
-        let request = |is_alone| ClaimRequest { token, lease_ms, max, is_alone };
-        let mut ran = self.run_claim(cx, request(false)).await?;
-        if ran.result.is_none() && cx.can_afford(CALLS_TO_ASK_AGAIN) {
-            ran = self.run_claim(cx, request(true)).await?;
-        }
-        // While D1 holds a job's `unique`, its duplicates are dropped, so it must not start yet.
-        let withheld = ran.unrecorded_starts();
-        let mut claimed = Vec::new();
-        for LeasedJob { id, attempt, payload, is_grouped } in ran.result.unwrap_or_default() {
-            let receipt = Receipt { id, attempt, token };
-            match RawValue::from_string(payload) {
-                Ok(_) if withheld.contains(&id) => {}
-                Ok(payload) => claimed.push(Claimed { receipt, payload, is_grouped }),
-                Err(_) => cx.warn("queue_payload_corrupt", self.public_id(id)),
-            }
-        }
-        Ok(claimed)
-    }
-
     pub async fn settle(
         self,
         cx: &Context,
@@ -109,11 +77,12 @@ impl Queue {
                 Verdict::Retry { delay, error } => ("retry", *delay, error),
                 Verdict::Bury { error } => ("bury", 0, error),
                 Verdict::Extend { lease } => ("extend", *lease, &None),
+                Verdict::Release => ("release", RELEASE_DELAY, &None),
             };
             let error: Option<String> =
                 error.as_ref().map(|text| text.chars().take(MAX_ERROR_CHARS).collect());
             ScriptVerdict { action, id, attempt, token, span_ms, error: json::to_string(&error) }
         };
-        self.run_settle(cx, verdicts.iter().map(for_script).collect()).await
+        self.run_settle(cx, &verdicts.iter().map(for_script).collect::<Vec<_>>()).await
     }
 }
