@@ -1,41 +1,54 @@
 -- Decides what has been purged. Each cache has two keys for that:
 --
---   head   "<epoch> <sequence> <floor> <purges> <expires_at>"; each purge raises the sequence
+--   head   "<epoch> <sequence> <floor> <purges> <expires_at> <evicted_at> <recent_since> <recent>"
 --   log    a sorted set from "h<selector>" (hard) or "s<selector>" (soft) to its last sequence
+--
+-- Each purge raises the sequence. `recent` repeats every purge after `recent_since`, each as
+-- "<member>:<sequence>", so that most reads need no look at the log.
 --
 -- Entries and leases carry a mark: the epoch and sequence at which they were known to be good,
 -- and the selectors that would purge them. Losing either key voids marks; it never restores one.
 local cache = { heads = {} }
 
--- Always in the log, so that its absence shows an eviction.
+-- Always in the log, so that its absence shows that Redis has evicted the log.
 cache.SENTINEL = "!"
+
+function cache.parse_head(key, log, text)
+  local epoch, sequence, floor, purges, expires_at, rest =
+    string.match(text or "", "^(%d+) (%d+) (%d+) (%d+) (%d+)(.*)$")
+  -- A head that version 0.1 wrote ends after `expires_at`.
+  local evicted_at, recent_since, recent = string.match(rest or "", "^ (%d+) (%d+)(.*)$")
+  return {
+    key = key,
+    log = log,
+    epoch = epoch,
+    sequence = tonumber(sequence or 0),
+    floor = tonumber(floor or 0),
+    purges = tonumber(purges or 0),
+    expires_at = tonumber(expires_at or 0),
+    evicted_at = tonumber(evicted_at or 0),
+    recent_since = tonumber(recent_since or sequence or 0),
+    recent = recent or "",
+    scores = {},
+    unread = {},
+  }
+end
 
 -- Every request starts with its cache's two keys.
 function cache.take_head()
   local key, log = take.key(), take.key()
-  if not cache.heads[key] then
-    local epoch, sequence, floor, purges, expires_at =
-      string.match(batch.strings()[key] or "", "^(%d+) (%d+) (%d+) (%d+) (%d+)$")
-    cache.heads[key] = {
-      key = key,
-      log = log,
-      epoch = epoch,
-      sequence = tonumber(sequence or 0),
-      floor = tonumber(floor or 0),
-      purges = tonumber(purges or 0),
-      expires_at = tonumber(expires_at or 0),
-      scores = {},
-      unread = {},
-    }
-  end
+  cache.heads[key] = cache.heads[key] or cache.parse_head(key, log, batch.strings()[key])
   return cache.heads[key]
+end
+
+local function summary(head)
+  local numbers = { head.sequence, head.floor, head.purges, head.expires_at, head.evicted_at }
+  return head.epoch .. string.format(" %.0f %.0f %.0f %.0f %.0f", unpack(numbers))
 end
 
 function cache.save_head(head)
   local life_ms = batch.integer(math.max(head.expires_at - batch.now, 1))
-  local text =
-    string.format("%s %.0f %.0f %.0f %.0f", head.epoch, head.sequence, head.floor, head.purges, head.expires_at)
-  batch.call("SET", head.key, text, "PX", life_ms)
+  batch.call("SET", head.key, summary(head) .. " " .. batch.integer(head.recent_since) .. head.recent, "PX", life_ms)
   if head.purges > 0 then
     batch.call("PEXPIRE", head.log, life_ms)
   end
@@ -43,18 +56,21 @@ end
 
 -- Makes the head last for `life_ms`, and starts an epoch if there is none.
 function cache.keep_head(head, life_ms, new_epoch)
-  if head.expires_at >= batch.now + life_ms then
+  if head.epoch and head.expires_at >= batch.now + life_ms then
     return
   end
-  -- The surplus spares the writes that follow from doing this again.
+  -- A quarter more than is needed, so that the writes that follow need not do this again.
   local kept = setmetatable({ expires_at = batch.now + math.floor(life_ms * 1.25) }, { __index = head })
   if not head.epoch then
-    kept.epoch, kept.sequence = new_epoch, batch.now
+    kept.epoch, kept.sequence, kept.floor, kept.purges = new_epoch, batch.now, 0, 0
+    kept.recent_since, kept.recent = batch.now, ""
     batch.call("UNLINK", head.log)
   end
   cache.save_head(kept)
-  -- Only now, since a full Redis refuses the write.
-  head.epoch, head.sequence, head.expires_at = kept.epoch, kept.sequence, kept.expires_at
+  -- A full Redis refuses that write, so the other requests of this call see the change only now.
+  for field, value in pairs(kept) do
+    head[field] = value
+  end
 end
 
 local function is_in_range(head, mark)
@@ -68,9 +84,9 @@ local function want(head, member)
   end
 end
 
--- Announces a mark that will be judged, so that one command serves all of them.
+-- Announces a mark that will be judged, so that one read of the log serves all of them.
 function cache.expect(head, mark)
-  if is_in_range(head, mark) and mark.sequence < head.sequence then
+  if is_in_range(head, mark) and mark.sequence < head.recent_since then
     want(head, cache.SENTINEL)
     for selector in string.gmatch(mark.selectors, "%S+") do
       want(head, "h" .. selector)
@@ -79,13 +95,25 @@ function cache.expect(head, mark)
   end
 end
 
-local function read_log(head)
+-- The last sequence of each purge that could concern `mark`. Nil if the log is gone.
+local function purges_for(head, mark)
+  if mark.sequence >= head.recent_since then
+    if not head.recent_scores then
+      head.recent_scores = {}
+      for member, sequence in string.gmatch(head.recent, " ([^:]+):(%d+)") do
+        head.recent_scores[member] = tonumber(sequence)
+      end
+    end
+    return head.recent_scores
+  end
+  cache.expect(head, mark)
   for i, score in ipairs(batch.call_sliced("ZMSCORE", head.log, head.unread)) do
     -- The sentinel's score is infinite, which gopher-lua cannot read as a number.
     local member = head.unread[i]
     head.scores[member] = score and (member == cache.SENTINEL or tonumber(score) or false)
   end
   head.unread = {}
+  return head.scores[cache.SENTINEL] and head.scores or nil
 end
 
 -- Returns "good", "hard", or "soft" and the time of that purge.
@@ -95,14 +123,12 @@ function cache.judge(head, mark)
   elseif mark.sequence == head.sequence then
     return "good"
   end
-  cache.expect(head, mark)
-  read_log(head)
-  if not head.scores[cache.SENTINEL] then
+  local purges, soft_at = purges_for(head, mark), nil
+  if not purges then
     return "hard"
   end
-  local soft_at
   for selector in string.gmatch(mark.selectors, "%S+") do
-    local hard, soft = head.scores["h" .. selector] or 0, head.scores["s" .. selector] or 0
+    local hard, soft = purges["h" .. selector] or 0, purges["s" .. selector] or 0
     if hard > mark.sequence then
       return "hard"
     elseif soft > mark.sequence then
@@ -112,7 +138,7 @@ function cache.judge(head, mark)
   return soft_at and "soft" or "good", soft_at
 end
 
--- Starts a reply with the head as it is now.
-function cache.reply(head, results)
-  return { head.epoch or "0", head.sequence, results }
+-- Every reply starts with the head's first six fields as they are now, or "" if there is no head.
+function cache.reply(head, result)
+  return { head.epoch and summary(head) or "", result or false }
 end

@@ -1,6 +1,6 @@
 -- Records a purge. Entries are not touched: each is judged when it is next read.
 --
--- Reply:  {epoch, sequence, {}}
+-- Reply:  {head, nil}
 -- Repeat: safe; it can only purge more.
 -- Cost:   six commands however many entries match, and two more when the log is trimmed.
 local requests = take.list(function()
@@ -20,9 +20,30 @@ local function trim(head)
   batch.call("ZREMRANGEBYRANK", head.log, 0, TRIMMED_AT_ONCE - 1)
 end
 
+-- The head travels with every read of values, so it repeats only this many purges.
+local MAX_RECENT = 24
+
+local function add_to_recent(head, kind, selectors)
+  local items, kept = {}, {}
+  for item in string.gmatch(head.recent, " %S+") do
+    items[#items + 1] = item
+  end
+  for i = 1, math.min(#selectors, MAX_RECENT + 1) do
+    items[#items + 1] = " " .. kind .. selectors[i] .. ":" .. batch.integer(head.sequence)
+  end
+  for i, item in ipairs(items) do
+    if i > #items - MAX_RECENT then
+      kept[#kept + 1] = item
+    else
+      head.recent_since = batch.match_number(item, ":(%d+)$") or head.sequence
+    end
+  end
+  head.recent, head.recent_scores = table.concat(kept), nil
+end
+
 local function record(head, kind, selectors)
   if head.purges == 0 or not batch.call("ZSCORE", head.log, cache.SENTINEL) then
-    -- Whatever an evicted log held must go on holding.
+    -- Redis may have evicted the log. Its purges are unknown, so every entry older than them is void.
     head.floor, head.purges = head.sequence, 0
     cache.save_head(head)
   end
@@ -33,6 +54,7 @@ local function record(head, kind, selectors)
     words[#words + 1] = kind .. selector
   end
   head.purges = head.purges + batch.call_sliced("ZADD", head.log, words)
+  add_to_recent(head, kind, selectors)
   if head.purges > MAX_PURGES then
     trim(head)
   else
@@ -49,5 +71,5 @@ batch.run(requests, function(request)
   elseif head.epoch then
     record(head, request.is_soft and "s" or "h", request.selectors)
   end
-  return cache.reply(head, {})
+  return cache.reply(head)
 end)

@@ -4,7 +4,8 @@
 --   <id> <fresh_until> <ends_at> <epoch> <sequence> <selectors>
 --   <payload>
 --
--- What does not parse, or has ended, is absent.
+-- A large payload has a key of its own, so that no script has to copy it. Then this one is
+-- "@<length>". What does not parse, or has ended, is absent.
 local function parse_lease(text)
   local holder, ends_at, epoch, sequence, selectors = string.match(text, "^(%S+) (%d+) (%d+) (%d+) ([^\n]*)\n")
   ends_at = tonumber(ends_at or 0)
@@ -13,7 +14,7 @@ local function parse_lease(text)
   end
 end
 
-local function parse_entry(text)
+function cache.parse_entry(text)
   local id, fresh_until, ends_at, epoch, sequence, selectors, payload_at =
     string.match(text, "^[^\n]*\n(%d+) (%d+) (%d+) (%d+) (%d+) ([^\n]*)\n()")
   ends_at = tonumber(ends_at or 0)
@@ -35,6 +36,21 @@ function cache.payload(entry)
   return string.sub(entry.text, entry.payload_at)
 end
 
+-- A payload that starts with "n" is a number that has been incremented.
+function cache.is_count(entry)
+  return entry and string.sub(entry.text, entry.payload_at, entry.payload_at) == "n"
+end
+
+-- When the entry stops being fresh, which a soft purge brings forward. Nil if it is purged or absent.
+function cache.fresh_until(head, entry)
+  local verdict, purged_at = cache.judge(head, entry)
+  return verdict ~= "hard" and math.min(entry.fresh_until, purged_at or entry.fresh_until) or nil
+end
+
+function cache.is_fresh(head, entry)
+  return batch.now < (cache.fresh_until(head, entry) or 0)
+end
+
 local records = {}
 
 -- Takes a key, and gives the entry and the lease that it holds.
@@ -42,7 +58,7 @@ function cache.take_record(head)
   local key = take.key()
   if not records[key] then
     local text = batch.strings()[key] or ""
-    records[key] = { key = key, lease = parse_lease(text), entry = parse_entry(text) }
+    records[key] = { key = key, lease = parse_lease(text), entry = cache.parse_entry(text) }
     cache.expect(head, records[key].lease)
     cache.expect(head, records[key].entry)
   end
@@ -66,4 +82,26 @@ function cache.save(record, lease, entry)
     batch.call("DEL", record.key)
   end
   record.lease, record.entry = lease, entry
+end
+
+-- A fill that outlasts its lease can still be stored, as long as the head is there.
+local LONGEST_FILL_MS = 10 * 60 * 1000
+
+-- Who has the lease on a record: an id, a hit-for-pass marker, or nil.
+function cache.holder(head, record)
+  return record.lease and cache.judge(head, record.lease) == "good" and record.lease.holder or nil
+end
+
+-- Gives the lease to `request.id` for `request.lease_ms`. `entry` is what the record is to keep.
+function cache.lease(head, record, entry, request, selectors)
+  cache.keep_head(head, math.max(request.lease_ms, LONGEST_FILL_MS), request.id)
+  local previous = record.entry
+  cache.save(record, {
+    holder = request.id,
+    ends_at = batch.now + request.lease_ms,
+    epoch = head.epoch,
+    sequence = head.sequence,
+    -- The next version is likely to have the tags of the last.
+    selectors = previous and previous.selectors or selectors,
+  }, entry)
 end

@@ -1,6 +1,6 @@
 -- Ends a lease whose fill stored nothing, perhaps leaving a hit-for-pass marker so that others do not wait.
 --
--- Reply:  {epoch, sequence, {}}
+-- Reply:  {head, nil}
 -- Repeat: safe; only the holder's lease is ended.
 -- Cost:   three commands.
 local requests = take.list(function()
@@ -21,5 +21,5 @@ batch.run(requests, function(request)
     lease.holder, lease.ends_at = request.pass_marker, batch.now + request.pass_ms
     cache.save(request.record, request.pass_ms > 0 and lease or nil, not request.drops_entry and entry or nil)
   end
-  return cache.reply(request.head, {})
+  return cache.reply(request.head)
 end)

@@ -1,10 +1,11 @@
 //! Purges the pages that a POST, PUT, DELETE or the like has changed (RFC 9111, section 4.4).
 
 use weir_cache::Cache;
+use weir_cache::page::url::resolve;
 use weir_cache::purge::{Announcement, PurgeRequest};
 use weir_platform::Context;
-use weir_platform::http::{Body, Request, Response, parse_url};
-use weir_platform::path::{split_target, without_dots};
+use weir_platform::http::{Body, Request, Response};
+use weir_platform::path::split_target;
 use weir_platform::time::{Millis, SECOND};
 
 use super::route;
@@ -85,23 +86,4 @@ async fn retry(app: &'static App, cx: Context, cache: Cache, target: String) {
 fn cache_of(app: &'static App, request: &Request, target: &str) -> Option<Cache> {
     let matched = route::find(app.config, "GET", request.host_name(), target).served?;
     app.caches.find(matched.route.cache.as_deref()?).ok()
-}
-
-/// The path and query that `reference` names, unless it is on another host.
-fn resolve(request: &Request, reference: &str) -> Option<String> {
-    let reference = reference.split('#').next()?;
-    let url = parse_url(reference).or_else(|| parse_url(&["https:", reference].concat()));
-    let (path, query) = match &url {
-        Some(url) if *url.authority()? != request.host() => return None,
-        Some(url) => (url.path(), url.query().unwrap_or_default()),
-        None => split_target(reference),
-    };
-    let whole = match path {
-        "" if query.is_empty() => return None,
-        "" => request.path().into(),
-        _ if path.starts_with('/') => path.into(),
-        _ => format!("{}/{path}", request.path().rsplit_once('/')?.0),
-    };
-    let segments = without_dots(whole.split('/').skip(1));
-    Some(format!("/{}{}{query}", segments.join("/"), if query.is_empty() { "" } else { "?" }))
 }

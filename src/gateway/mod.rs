@@ -102,13 +102,13 @@ async fn serve(
 ) -> Answer {
     let charges = limits::charges_for(app, cx, request, routes).await?;
     let mut settlement = Settlement::begin(app, cx, request, &charges);
+    let route = routes.served.as_ref().map(|matched| matched.route);
+    let mut lookup = pages::begin(app, cx, request, route).await;
     let mut admission = pin!(maybe_done(limits::admit(app, cx, request, &charges)));
-    // A refusal from memory must cost no cache lookup. Any other shares a trip with it.
+    // A refusal from memory must cost no read of Redis. Any other shares a trip with it.
     poll_immediate(admission.as_mut()).await;
     let is_refused = matches!(admission.as_mut().output_mut(), Some(Err(_)));
-    let route = routes.served.as_ref().map(|matched| matched.route);
-    let lookup = pages::look_up(app, cx, request, route.filter(|_| !is_refused));
-    let ((), lookup) = join(admission.as_mut(), lookup).await;
+    join(admission.as_mut(), pages::read(lookup.as_mut().filter(|_| !is_refused))).await;
 
     let Admission { headers: limit_headers, reservation } = match admission.take_output() {
         Some(Err(refusal)) => {

@@ -1,31 +1,64 @@
 //! The page cache on a route.
 
-pub use weir_cache::page::abandon;
-use weir_cache::page::{self, Lookup, PageError, Unserved};
+use weir_cache::Cache;
+use weir_cache::config::CacheRule;
+use weir_cache::page::{Lookup, PageError, Unserved};
+use weir_cache::sharing::{Caller, Identifiers};
 use weir_platform::Context;
 use weir_platform::http::{Request, Response};
 
-use super::config::Route;
+use super::config::{LimitedBy, Route};
+use super::refusal::refuse;
 use crate::app::App;
 use crate::problem::Problem;
 
-/// `None` unless the route has a cache.
-pub async fn look_up(
+fn cache_of(app: &'static App, route: &Route) -> Option<Cache> {
+    app.caches.find(route.cache.as_deref()?).ok()
+}
+
+fn identifiers<'a>(LimitedBy { headers, cookies }: &'a LimitedBy) -> Identifiers<'a> {
+    Identifiers { headers, cookies }
+}
+
+/// Whether the request says who sent it, by the rules of the route's cache or else the defaults.
+pub fn has_credential(app: &'static App, request: &Request, route: &Route) -> bool {
+    let (default, limited_by) = (CacheRule::default(), route.limited_by());
+    let rule = cache_of(app, route).map_or(&default, |cache| cache.rule);
+    let (names, cookie) = (request.source().header_names(), request.header("cookie"));
+    Caller::new(rule, identifiers(&limited_by), &names, &cookie.unwrap_or_default())
+        .has_credential()
+}
+
+/// `None` unless the route has a cache. It may wait for the data centre's cache, so it must end
+/// before the limit check starts, or that would leave for Redis without the page's read.
+pub async fn begin(
     app: &'static App,
     cx: &Context,
     request: &Request,
     route: Option<&Route>,
 ) -> Option<Lookup> {
-    let cache = app.caches.find(route?.cache.as_deref()?).ok()?;
-    Some(page::look_up(cx, request, cache).await)
+    let (cache, limited_by) = (cache_of(app, route?)?, route?.limited_by());
+    let is_limited = !route?.limits.is_empty();
+    Some(Lookup::begin(cx, request, cache, identifiers(&limited_by), is_limited).await)
+}
+
+/// To be awaited together with the limit check.
+pub async fn read(lookup: Option<&mut Lookup>) {
+    if let Some(lookup) = lookup {
+        lookup.read().await;
+    }
 }
 
 pub async fn serve(cx: &Context, request: &Request, lookup: Lookup) -> Response {
-    page::serve(cx, request, lookup).await.unwrap_or_else(|Unserved { error, headers }| {
-        let mut response = Response::from(Problem::from(error));
+    lookup.serve(cx, request).await.unwrap_or_else(|Unserved { error, headers }| {
+        let mut response = refuse(request, error.into());
         response.headers.extend(headers);
         response
     })
+}
+
+pub fn abandon(lookup: Lookup) {
+    lookup.abandon();
 }
 
 impl From<PageError> for Problem {

@@ -11,8 +11,8 @@ const IN_A_MINUTE: &str = "Tue, 01 Jan 2030 00:01:00 GMT";
 type Case = (Vec<(&'static str, &'static str)>, u64);
 
 fn check(settings: &str, status: u16, cases: Vec<Case>) {
-    let site = Site::new(settings);
     for (index, (lines, seconds)) in cases.into_iter().enumerate() {
+        let site = Site::new(settings);
         let (path, answer) = (format!("/{index}"), with(Answer::new(status, ""), &lines));
         site.on_origin(move |_| Some(answer.clone()));
         site.get(&path);

@@ -168,6 +168,7 @@ fn an_invalidation_that_redis_missed_is_tried_again() {
 #[test]
 fn a_corrupt_page_is_a_miss_and_is_replaced() {
     let site = Site::new("");
+    site.disable_edge_cache();
     site.get("/a");
     let key = site.entries().remove(0);
     let damages: [fn(&str) -> String; 5] = [
@@ -191,7 +192,7 @@ fn a_post_with_nothing_to_purge_is_cheap_and_changes_nothing() {
     let head = || site.redis(&["GET", "weir:cache:pages:head"]);
     let (before, commands) = (head(), site.billed_commands());
     (0..50).for_each(|n| drop(site.isolate.send(Sent::new("POST", &format!("/a?token={n}")))));
-    assert_eq!(site.billed_commands() - commands, 2 * 50);
+    assert_eq!(site.billed_commands() - commands, 50);
     assert_eq!((head(), site.keys("weir:topic:*").len()), (before, 0));
 }
 

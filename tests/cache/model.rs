@@ -5,16 +5,21 @@ use std::rc::Rc;
 
 use serde_json::json;
 
-use crate::site::Site;
-use crate::support::{Answer, Fault, Sent};
+use crate::site::{Site, config};
+use crate::support::{Answer, Fault, Sent, World};
 
 const PAGES: usize = 3;
 const MEMORY: u64 = 200;
+/// Long enough for isolates to share the stamp through the data centre's cache.
+const SHARED_MEMORY: u64 = 1100;
 
 fn run(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let windows = "stale_while_revalidate = '2s'\nstale_if_error = '1h'";
-    let site = Site::new(&format!("memory = '{MEMORY}ms'\n{windows}"));
+    let memory = if seed % 3 == 0 { SHARED_MEMORY } else { MEMORY };
+    let limit = "\nlimits = [{ name = 'many' }]\n[limits.many]\nlimit = 1000\nper = '1m'";
+    let settings = config(&format!("memory = '{memory}ms'\n{windows}"));
+    let site = Site::of(World::new(&(settings + if seed % 2 == 0 { limit } else { "" })));
     let (isolates, versions) = (site.isolates(3), Rc::new(RefCell::new([0; PAGES])));
     let (current, mut luck) = (versions.clone(), random.fork());
     site.on_origin(move |sent| {
@@ -54,7 +59,7 @@ fn run(seed: u64) {
             }
             _ => {
                 let binding =
-                    purges[page].iter().rfind(|(at, _)| at + MEMORY <= site.now()).unwrap().1;
+                    purges[page].iter().rfind(|(at, _)| at + memory <= site.now()).unwrap().1;
                 let kind = random.choice(["a", "b"]).unwrap();
                 let sent = Sent::get(&format!("/{page}")).header("x-kind", kind);
                 requests.push((isolate.start(sent), kind, binding));

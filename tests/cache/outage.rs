@@ -233,3 +233,30 @@ fn degrading_spares_the_origin_requests_with_cookies_too() {
     site.advance(60_000);
     assert_eq!(ask(), "v2");
 }
+
+#[test]
+fn cloudflares_statuses_for_a_dead_origin_bring_the_stale_copy() {
+    let site = Site::new("stale_if_error = '1h'");
+    site.get("/a");
+    site.advance(60_000);
+    for status in 520..=530 {
+        site.on_origin(move |_| Some(Answer::new(status, "error page")));
+        assert_eq!(site.text("/a"), "v1", "{status}");
+    }
+}
+
+#[test]
+fn an_outage_refuses_no_page_that_could_not_have_been_cached() {
+    for (is_signed_in, pages) in [(true, 150), (true, 1), (false, 1)] {
+        let site = Site::new("ttl = '1m'");
+        site.answers_after(2000, &[("cache-control", "private")]);
+        site.fail_redis(Fault::Fail);
+        let requests = (0..150).map(|user| {
+            let cookie = if is_signed_in { format!("sid={user}") } else { "_ga=1".into() };
+            Sent::get(&format!("/{}", user % pages)).header("cookie", &cookie)
+        });
+        assert!(
+            Site::together(&site.isolates(1), requests).iter().all(|answer| answer.status == 200)
+        );
+    }
+}

@@ -264,3 +264,47 @@ fn a_purge_that_holds_but_was_not_published_says_so() {
     let reply = json!({ "purged": true, "published": false, "degraded": true });
     assert_eq!((answer.status, answer.json(), site.cold("/a").text()), (200, reply, "v2".into()));
 }
+
+#[test]
+fn a_purge_that_cannot_match_is_refused_with_the_cause() {
+    let site = Site::new("[caches.values]");
+    let purge =
+        |cache, request| site.isolate.api("POST", &format!("/caches/{cache}/purge"), request);
+    for (request, cause) in [
+        (json!({ "paths": ["/posts/*"] }), "paths[0]: is a pattern"),
+        (json!({ "keys": ["/posts/{id}"] }), "keys[0]: is a pattern"),
+        (json!({ "paths": ["/ok", "/a,/b"] }), "paths[1]: names several pages"),
+        (json!({ "paths": ["/a, https://site.test/b"] }), "names several pages"),
+        (json!({ "keys": ["/a\r\n/b"] }), "names several pages"),
+        (json!({ "tags": ["a, b"] }), "tags[0]: has a comma"),
+    ] {
+        let answer = purge("pages", request);
+        assert!(answer.json()["detail"].as_str().unwrap().contains(cause), "{}", answer.text());
+    }
+    assert_eq!(purge("pages", json!({ "paths": ["/w_1,h_2/a b", "/%2A"] })).status, 200);
+    assert_eq!(purge("values", json!({ "keys": ["/a,/*"], "tags": ["a, b"] })).status, 200);
+}
+
+#[test]
+fn a_purge_that_is_stopped_after_any_command_holds_once_it_is_repeated() {
+    for request in ways() {
+        for commands in 0.. {
+            let site = Site::new("");
+            site.answers(TAGGED);
+            site.get("/a");
+            site.write("key=earlier", "v", None);
+            site.write("key=kept", "v", None);
+            site.purge(json!({ "keys": ["earlier"] }));
+            site.server().stop_next_script_after(commands);
+            site.isolate.api("POST", "/caches/pages/purge", request.clone());
+            let was_stopped = site.server().take_script_stopped();
+            assert_eq!(site.read("earlier").status, 404);
+            site.purge(request.clone());
+            assert_eq!(site.cold("/a").text(), "v2", "{request} {commands}");
+            assert_eq!(site.read("kept").status == 200, request["all"].is_null());
+            if !was_stopped {
+                break;
+            }
+        }
+    }
+}

@@ -36,8 +36,9 @@ fn a_page_that_only_the_rule_makes_cacheable_is_not_shared_with_cookies() {
 }
 
 #[test]
-fn stated_freshness_is_shared_whatever_the_cookies() {
+fn a_public_page_is_shared_whatever_the_cookies() {
     let site = Site::new("");
+    site.answers(&[("cache-control", "public, max-age=60")]);
     assert_eq!(site.ask("/a", &[("cookie", "sid=ann")]).text(), "v1");
     assert_eq!(site.ask("/a", &[("cookie", "sid=bob")]).text(), "v1");
 }

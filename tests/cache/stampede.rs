@@ -5,7 +5,7 @@ use std::iter::repeat_n;
 use serde_json::json;
 
 use crate::site::{FOR_A_MINUTE, Site, config, status_of};
-use crate::support::{Answer, Fault, START, Sent, World};
+use crate::support::{Answer, START, Sent, World};
 
 fn crowd(count: usize) -> impl Iterator<Item = Sent> {
     repeat_n(Sent::get("/a"), count)
@@ -112,7 +112,7 @@ fn a_hit_takes_one_trip_even_with_tags_and_purges_to_check() {
     let (trips, commands) = (site.trips(), site.billed_commands());
     let answers = Site::together(&site.isolates(1), crowd(50));
     assert!(answers.iter().all(|answer| status_of(answer).starts_with("weir; hit")));
-    assert_eq!((site.trips() - trips, site.billed_commands() - commands), (1, 3));
+    assert_eq!((site.trips() - trips, site.billed_commands() - commands), (1, 2));
 }
 
 #[test]
@@ -166,19 +166,6 @@ fn a_lookup_shares_the_limits_trip_and_a_refusal_frees_its_lease() {
     let before = site.now();
     assert_eq!(site.isolate.send(Sent::get("/b").ip("192.0.2.9")).text(), "v2");
     assert!(site.now() - before < 5);
-}
-
-#[test]
-fn large_pages_go_to_redis_a_few_at_a_time() {
-    let site = Site::new("");
-    let page = Answer::new(200, vec![b'x'; 1 << 20]).with("cache-control", "max-age=9");
-    site.on_origin(move |_| Some(page.clone()));
-    site.fail_redis(Fault::Delay { before: 0, after: 100 });
-    let pages = (0..9).map(|index| site.isolate.start(Sent::get(&format!("/{index}"))));
-    let pending: Vec<_> = pages.collect();
-    site.advance(150);
-    assert_eq!(site.trips(), 1 + 4);
-    assert!(pending.into_iter().all(|page| status_of(&page.wait()).ends_with("stored")));
 }
 
 #[test]

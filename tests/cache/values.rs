@@ -10,18 +10,18 @@ fn call(method: &str, query: &str) -> Sent {
 }
 
 impl Site {
-    fn read(&self, key: &str) -> Answer {
+    pub fn read(&self, key: &str) -> Answer {
         self.isolate.send(call("GET", &format!("key={key}")))
     }
 
-    fn write(&self, query: &str, value: &str, lease: Option<&str>) -> u16 {
+    pub fn write(&self, query: &str, value: &str, lease: Option<&str>) -> u16 {
         let sent = call("PUT", query).body(value);
         self.isolate
             .send(lease.into_iter().fold(sent, |sent, lease| sent.header("weir-lease", lease)))
             .status
     }
 
-    fn post(&self, verb: &str, body: Value) -> Value {
+    pub fn post(&self, verb: &str, body: Value) -> Value {
         self.isolate.api("POST", &format!("/caches/pages/{verb}"), body).json()
     }
 }
@@ -131,7 +131,7 @@ fn a_hundred_values_take_one_trip_each_way() {
     site.purge(json!({ "tags": ["k7"] }));
     let (trips, commands) = (site.trips(), site.billed_commands());
     let reply = site.post("get", json!({ "keys": keys, "lease": false }));
-    assert_eq!((site.trips() - trips, site.billed_commands() - commands), (1, 3));
+    assert_eq!((site.trips() - trips, site.billed_commands() - commands), (1, 1));
     for (key, entry) in keys.iter().zip(reply["entries"].as_array().unwrap()) {
         assert_eq!(entry["value"].as_str(), Some(&**key).filter(|key| *key != "k7"));
     }

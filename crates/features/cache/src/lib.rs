@@ -2,12 +2,16 @@
 //!
 //! Both keep entries in Redis through `store`, where one lease lets one caller fill an entry.
 //! A [`purge`] touches no entry: it is written to a log, against which each read is judged.
+//! Pages are also kept in the isolate's `memory` and in the data centre's `edge` cache, where they
+//! are served only as long as Redis vouches for them.
 
 pub mod config;
+mod edge;
 mod memory;
 mod names;
 pub mod page;
 pub mod purge;
+pub mod sharing;
 mod store;
 pub mod value;
 
@@ -20,6 +24,7 @@ use weir_platform::http::{Response, guess_media_type};
 use weir_platform::origin::Origin;
 use weir_platform::secrets::Secrets;
 use weir_platform::semaphore::Semaphore;
+use weir_platform::single_flight::InFlight;
 use weir_redis::Redis;
 
 use self::config::CacheRule;
@@ -32,10 +37,12 @@ pub struct Caches {
     redis: &'static Redis,
     origin: &'static Origin,
     secrets: &'static Secrets,
-    pub edge: &'static EdgeCache,
+    edge: &'static EdgeCache,
     memory: Memory,
     /// Each cache's origin calls while Redis is down.
     outage_fills: BTreeMap<&'static str, Semaphore>,
+    /// Spaces out the tries to make room in a full Redis.
+    relief: InFlight,
 }
 
 /// One cache of the config.
@@ -57,11 +64,16 @@ impl Caches {
         let semaphore =
             |cache: Named<CacheRule>| (cache.name, Semaphore::new(cache.outage_fills as usize));
         let outage_fills = rules.named().map(semaphore).collect();
-        Self { rules, redis, origin, secrets, edge, memory: Memory::default(), outage_fills }
+        let (memory, relief) = Default::default();
+        Self { rules, redis, origin, secrets, edge, memory, outage_fills, relief }
     }
 
     pub fn find(&'static self, name: &str) -> Result<Cache, NotDefined> {
         self.rules.find(name).map(|Named { name, rule }| Cache { name, rule, shared: self })
+    }
+
+    fn all(&'static self) -> impl Iterator<Item = Cache> {
+        self.rules.named().map(move |Named { name, rule }| Cache { name, rule, shared: self })
     }
 
     /// What the pages in this isolate's memory take.

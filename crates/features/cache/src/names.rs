@@ -7,8 +7,34 @@ use percent_encoding::percent_decode_str;
 use weir_platform::path::split_target;
 use weir_platform::secrets::digest_parts;
 
+use crate::config::CacheRule;
+
 /// The selector that every entry has.
 pub const ALL: &str = "*";
+
+/// The length of a digest, and so of a page's slot.
+const DIGEST_CHARS: usize = 24;
+/// Enough of a digest to tell one cache's versions apart.
+const VERSION_CHARS: usize = 10;
+
+/// The name of a page's record. Pages that were stored under other `key_headers` are not found.
+pub fn page_slot(rule: &CacheRule, key: &str) -> String {
+    let mut parts = vec![&b"page"[..], rule.version.as_bytes(), key.as_bytes()];
+    parts.extend(rule.key_headers.iter().map(String::as_bytes));
+    digest_parts(&parts)
+}
+
+/// A value's slot is this, followed by the selector of its key.
+pub fn value_slot_start(rule: &CacheRule) -> String {
+    let mut version = digest_parts(&[b"values", rule.version.as_bytes()]);
+    version.truncate(VERSION_CHARS);
+    version
+}
+
+/// Also true for the key of a page's large payload.
+pub fn is_page_slot(slot: &str) -> bool {
+    slot.split(':').next().is_some_and(|slot| slot.len() == DIGEST_CHARS)
+}
 
 pub fn of_key(key: &str) -> String {
     digest_parts(&[b"key", key.as_bytes()])

@@ -4,10 +4,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_platform::http::parse_url;
 use weir_platform::input::Key;
-use weir_platform::{Context, Invalid};
+use weir_platform::path::split_target;
+use weir_platform::{Checked, Context, Invalid};
 use weir_redis::RedisError;
 
-use crate::page::without_ignored_params;
+use crate::page::url::without_ignored_params;
 use crate::{Cache, names, store};
 
 pub const MAX_NAMES: usize = 1000;
@@ -43,6 +44,39 @@ pub enum PurgeError {
 }
 
 impl PurgeRequest {
+    /// Refuses a pattern or a list that was typed where one name belongs, since it would match
+    /// nothing. A value's key or tag may be any text, so those are checked only for a cache of pages.
+    pub fn check_can_match(&self, has_pages: bool) -> Checked {
+        let fault_in_page = |text: &str| {
+            let mut later_parts = text.trim().split([',', ';', ' ', '\n', '\t']).skip(1);
+            if later_parts.any(|part| part.starts_with('/') || parse_url(part).is_some()) {
+                Some("names several pages; give each as an item of its own")
+            } else if split_target(text).0.contains(['*', '{']) {
+                Some(
+                    "is a pattern, and a purge takes exact paths; purge by tag or purge all, or \
+                     write a literal * as %2A",
+                )
+            } else {
+                None
+            }
+        };
+        let refuse =
+            |field: &str, index, cause| Err(Invalid::new(format!("{field}[{index}]"), cause));
+        for (index, path) in self.paths.iter().enumerate() {
+            fault_in_page(path).map_or(Ok(()), |cause| refuse("paths", index, cause))?;
+        }
+        for (index, key) in self.keys.iter().enumerate().filter(|_| has_pages) {
+            let cause = fault_in_page(key).filter(|_| key.starts_with('/') || key.contains("://"));
+            cause.map_or(Ok(()), |cause| refuse("keys", index, cause))?;
+        }
+        match self.tags.iter().position(|tag| has_pages && tag.contains(',')) {
+            Some(index) => {
+                refuse("tags", index, "has a comma; give each tag as an item of its own")
+            }
+            None => Ok(()),
+        }
+    }
+
     fn selectors(&self, cache: Cache) -> Result<Vec<String>, Invalid> {
         let count = self.keys.len() + self.paths.len() + self.tags.len();
         if count == 0 && !self.all {
@@ -55,7 +89,7 @@ impl PurgeRequest {
         }
         let mut selectors: Vec<_> = self.tags.iter().map(|tag| names::of_tag(tag)).collect();
         for (index, key) in self.keys.iter().enumerate() {
-            match page_target(cache, key) {
+            match page_target(cache, key.trim()) {
                 Some(target) => selectors.push(names::of_target(&target)),
                 None => drop(
                     Key::try_from(key.clone())
@@ -83,17 +117,22 @@ fn page_target(cache: Cache, text: &str) -> Option<String> {
     let site_ends = text.match_indices(['/', '?', '#']).nth(2).map_or(text.len(), |(at, _)| at);
     let (site, after_site) = text.split_at_checked(site_ends)?;
     let target = if text.starts_with('/') { text } else { parse_url(site).map(|_| after_site)? };
-    Some(without_ignored_params(cache, target.split('#').next()?).into_owned())
+    Some(without_ignored_params(&cache, target.split('#').next()?).into_owned())
 }
 
 impl Cache {
     /// Returns once the purge holds.
     pub async fn purge(self, cx: &Context, request: &PurgeRequest) -> Result<(), PurgeError> {
         let selectors = request.selectors(self)?;
-        let logged = if request.all && !request.soft { &[] } else { &*selectors };
+        let is_for_good = request.all && !request.soft;
+        let logged = if is_for_good { &[] } else { &*selectors };
         if let Err(error) = store::purge(cx, self, logged, request.soft).await {
             self.shared.memory.forget(cx, self, &selectors);
             return Err(error.into());
+        }
+        if is_for_good {
+            // The purge holds whether or not the room comes back.
+            let _ = store::delete_all(cx, self).await;
         }
         Ok(())
     }

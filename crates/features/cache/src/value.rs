@@ -1,21 +1,25 @@
-//! An application's own values. They are never held in memory, so a caller reads its own writes.
+//! An application's own values. They are never kept in memory, so a caller reads its own writes.
 
 use std::fmt;
+use std::iter::empty;
 use std::rc::Rc;
 use std::str::FromStr;
 
-use crate::store::{self, Entry, NO_ID, Reader, Stamp, State, Wanted};
-pub use crate::store::{Lease, Written};
-use crate::{Cache, names};
 use weir_platform::Context;
 use weir_platform::input::Key;
-use weir_platform::secrets::digest_parts;
 use weir_platform::time::{HOUR, Millis};
 use weir_redis::RedisError;
 
+use crate::config::MAX_ENTRY_BYTES;
+use crate::store::{
+    self, Entry, IncrementState, LoadError, NO_ID, Read, Reader, Stamp, State, Wanted, format,
+};
+pub use crate::store::{Lease, Written};
+use crate::{Cache, names};
+
 const DEFAULT_TTL: Millis = HOUR;
-/// Enough of a digest to tell one cache's versions apart.
-const VERSION_CHARS: usize = 10;
+/// The largest whole number that Lua and JavaScript hold exactly.
+pub const MAX_NUMBER: i64 = (1 << 53) - 1;
 
 #[derive(Default)]
 pub struct Found {
@@ -26,8 +30,25 @@ pub struct Found {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("these values are over 4 MB together; ask for fewer at once")]
-pub struct TooLarge;
+pub enum ValueError {
+    #[error("these values are over 4 MB together; ask for fewer at once")]
+    TooLarge,
+    #[error("too many large calls are under way; send it again")]
+    NoMemory,
+    #[error("the value under this key is not a whole number, so it cannot be incremented")]
+    NotANumber,
+    #[error(transparent)]
+    Redis(#[from] RedisError),
+}
+
+impl From<LoadError> for ValueError {
+    fn from(error: LoadError) -> Self {
+        match error {
+            LoadError::Redis(error) => Self::Redis(error),
+            LoadError::NoMemory => Self::NoMemory,
+        }
+    }
+}
 
 pub struct Put {
     pub key: Key,
@@ -35,15 +56,32 @@ pub struct Put {
     pub tags: Vec<Key>,
     pub ttl: Option<Millis>,
     pub lease: Option<Lease>,
+    /// Stores it only if the key has no fresh value.
+    pub if_absent: bool,
 }
 
-/// Gives a key's slot and selectors, at the cost of one digest for each key and tag.
-fn namer(cache: Cache) -> impl Fn(&str, &[Key]) -> (String, String) {
-    let mut version = digest_parts(&[b"values", cache.version.as_bytes()]);
-    version.truncate(VERSION_CHARS);
-    move |key, tags| {
-        let own = names::of_key(key);
-        ([&*version, &own].concat(), names::list(&[own], &mut tags.iter().map(|tag| &**tag)))
+pub enum Incremented {
+    /// The new value.
+    Applied(i64),
+    /// The value, which was left as it is because the sum would cross a bound.
+    Refused(i64),
+    Missing(Option<Lease>),
+}
+
+/// Where a key's value is stored, and the selector by which a purge of the key finds it.
+struct Place {
+    slot: String,
+    selector: String,
+}
+
+impl Place {
+    fn new(slot_start: &str, key: &str) -> Self {
+        let selector = names::of_key(key);
+        Self { slot: [slot_start, &selector].concat(), selector }
+    }
+
+    fn selectors<'a>(&self, mut tags: impl Iterator<Item = &'a str>) -> String {
+        names::list(std::slice::from_ref(&self.selector), &mut tags)
     }
 }
 
@@ -54,77 +92,166 @@ impl Cache {
         cx: &Context,
         keys: &[Key],
         wants_lease: bool,
-    ) -> Result<Option<Vec<Found>>, TooLarge> {
-        let name = namer(self);
-        let names: Vec<_> = keys.iter().map(|key| name(key, &[])).collect();
-        let wanted: Vec<_> =
-            names.iter().map(|(slot, selectors)| Wanted { slot, held: NO_ID, selectors }).collect();
-        let id = store::new_id(cx);
-        // The reply is shared with other callers, whose values may have filled it.
-        for is_alone in [false, true] {
-            let reader = Reader { id, wants_lease, pass: "", is_alone };
-            let Ok(answered) = store::read(cx, self, &reader, &wanted).await else {
+    ) -> Result<Option<Vec<Found>>, ValueError> {
+        match self.read_values(cx, keys, wants_lease).await {
+            Err(ValueError::Redis(_)) => {
                 cx.record("degraded", "cache", 1);
-                return Ok(None);
-            };
-            if answered.results.iter().all(|read| read.state != State::Later) {
-                let to_found = |read| interpret(cx, self, &reader, answered.stamp, read);
-                return Ok(Some(answered.results.into_iter().map(to_found).collect()));
+                Ok(None)
             }
+            found => found.map(Some),
         }
-        Err(TooLarge)
     }
-}
 
-fn interpret(
-    cx: &Context,
-    cache: Cache,
-    reader: &Reader,
-    since: Stamp,
-    read: store::Read,
-) -> Found {
-    let is_stale = read.state != State::Fresh;
-    let is_usable = !is_stale || cx.now() < read.fresh_until + cache.stale_while_revalidate.0;
-    let value = read.payload.filter(|_| is_usable).and_then(|text| store::decode_body(&text));
-    // Redis takes a corrupt value for a fresh one, and leases it to nobody.
-    let is_corrupt = !is_stale && value.is_none();
-    let is_leased = read.state == State::Leased || (is_corrupt && reader.wants_lease);
-    let metric = match (&value, is_stale) {
-        (None, _) => "cache_miss",
-        (_, true) => "cache_stale",
-        (_, false) => "cache_hit",
-    };
-    cx.record(metric, cache.name, 1);
-    let lease = is_leased.then_some(Lease { id: reader.id, since, replaces: Some(read.id) });
-    Found { is_stale: is_stale && value.is_some(), value, lease }
-}
+    /// One MGET settles every fresh value. The script is called only for the rest.
+    async fn read_values(
+        self,
+        cx: &Context,
+        keys: &[Key],
+        wants_lease: bool,
+    ) -> Result<Vec<Found>, ValueError> {
+        let start = names::value_slot_start(&self);
+        let places: Vec<_> = keys.iter().map(|key| Place::new(&start, key)).collect();
+        let slots: Vec<_> = places.iter().map(|place| &*place.slot).collect();
+        let peeked = store::peek(cx, self, &slots).await?;
+        let mut reads: Vec<_> = peeked.result.into_iter().map(|record| record.entry).collect();
+        let payloads = reads.iter().flatten().filter_map(|read| read.payload.as_deref());
+        if payloads.map(format::value_length).fold(0, usize::saturating_add) > MAX_ENTRY_BYTES {
+            return Err(ValueError::TooLarge);
+        }
 
-impl Cache {
+        let reader = Reader { id: store::new_id(cx), wants_lease, pass_marker: "" };
+        let unsettled = places.iter().zip(&mut reads).filter(|(_, read)| match read {
+            Some(read) => read.state != State::Fresh,
+            None => wants_lease,
+        });
+        let since = self.settle(cx, &reader, unsettled.collect()).await?.unwrap_or(peeked.stamp);
+
+        let found =
+            slots.iter().zip(&mut reads).filter_map(|(slot, read)| Some((*slot, read.as_mut()?)));
+        self.load_large(cx, found.filter(|(_, read)| read.length_elsewhere().is_some()).collect())
+            .await?;
+        Ok(reads.into_iter().map(|read| self.interpret(cx, &reader, since, read)).collect())
+    }
+
+    /// Replaces these reads with the script's, and returns the stamp of its leases.
+    async fn settle(
+        self,
+        cx: &Context,
+        reader: &Reader,
+        reads: Vec<(&Place, &mut Option<Read>)>,
+    ) -> Result<Option<Stamp>, RedisError> {
+        if reads.is_empty() {
+            return Ok(None);
+        }
+        let selectors: Vec<_> = reads.iter().map(|(place, _)| place.selectors(empty())).collect();
+        let wanted = reads.iter().zip(&selectors).map(|((place, _), selectors)| Wanted {
+            slot: &place.slot,
+            cached_id: NO_ID,
+            selectors,
+        });
+        let answered = store::read(cx, self, reader, &wanted.collect::<Vec<_>>()).await?;
+        for ((_, read), settled) in reads.into_iter().zip(answered.result) {
+            *read = Some(settled);
+        }
+        Ok(Some(answered.stamp))
+    }
+
+    /// If a value has been replaced since it was read, its newer bytes are as right an answer.
+    async fn load_large(
+        self,
+        cx: &Context,
+        reads: Vec<(&str, &mut Read)>,
+    ) -> Result<(), LoadError> {
+        if reads.is_empty() {
+            return Ok(());
+        }
+        let bytes = reads.iter().filter_map(|(_, read)| read.length_elsewhere()).sum();
+        let slots: Vec<_> = reads.iter().map(|(slot, _)| *slot).collect();
+        let loaded = store::load(cx, self, &slots, bytes).await?;
+        for ((_, read), loaded) in reads.into_iter().zip(loaded) {
+            read.payload = loaded.map(|(_, payload)| payload);
+        }
+        Ok(())
+    }
+
+    fn interpret(self, cx: &Context, reader: &Reader, since: Stamp, read: Option<Read>) -> Found {
+        let read =
+            read.unwrap_or(Read { state: State::Open, id: NO_ID, fresh_until: 0, payload: None });
+        let is_stale = read.state != State::Fresh;
+        let is_usable = !is_stale || cx.now() < read.fresh_until + self.stale_while_revalidate.0;
+        let value = read.payload.filter(|_| is_usable).and_then(|text| format::decode_body(&text));
+        // Redis takes a damaged value for a fresh one, and leases it to nobody.
+        let is_damaged = !is_stale && value.is_none();
+        let is_leased = read.state == State::Leased || (is_damaged && reader.wants_lease);
+        let metric = match (&value, is_stale) {
+            (None, _) => "cache_miss",
+            (_, true) => "cache_stale",
+            (_, false) => "cache_hit",
+        };
+        cx.record(metric, self.name, 1);
+        let lease = is_leased.then_some(Lease { id: reader.id, since, replaces: Some(read.id) });
+        Found { is_stale: is_stale && value.is_some(), value, lease }
+    }
+
     pub async fn put(self, cx: &Context, puts: Vec<Put>) -> Result<Vec<Written>, RedisError> {
-        let name = namer(self);
-        let to_entry = |put: Put| {
-            let (slot, selectors) = name(&put.key, &put.tags);
-            let ttl = put.ttl.or(self.ttl.map(|ttl| ttl.millis())).unwrap_or(DEFAULT_TTL);
-            let fresh_until = cx.now() + self.jittered(cx, ttl);
-            let mut payload = String::new();
-            store::encode_body(&put.value, &mut payload);
+        let start = names::value_slot_start(&self);
+        let to_entry = |Put { key, value, tags, ttl, lease, if_absent }| {
+            let place = Place::new(&start, &key);
+            let ttl = ttl.or(self.ttl.map(|ttl| ttl.millis())).unwrap_or(DEFAULT_TTL);
+            // A caller who sets only if absent relies on the key being taken for all that time.
+            let fresh_until = cx.now() + if if_absent { ttl } else { self.jittered(cx, ttl) };
             Entry {
-                slot,
-                lease: put.lease,
+                selectors: place.selectors(tags.iter().map(|tag| &**tag)),
+                slot: place.slot,
+                lease,
+                if_absent,
                 fresh_until,
                 ends_at: fresh_until + self.stale_while_revalidate.millis(),
-                selectors,
-                payload,
+                payload: format::encode_body(&value),
+                length: value.len(),
             }
         };
-        Ok(store::write(cx, self, puts.into_iter().map(to_entry).collect()).await?.results)
+        Ok(store::write(cx, self, puts.into_iter().map(to_entry)).await?.result)
+    }
+
+    /// Makes a fresh value last for `ttl` from now. Returns whether there was one.
+    pub async fn touch(self, cx: &Context, key: &Key, ttl: Millis) -> Result<bool, RedisError> {
+        store::touch(cx, self, &Place::new(&names::value_slot_start(&self), key).slot, ttl).await
+    }
+
+    /// Adds to a whole number, if the sum is from `min` to `max`. The value keeps its lifetime.
+    pub async fn increment(
+        self,
+        cx: &Context,
+        key: &Key,
+        by: i64,
+        [min, max]: [i64; 2],
+    ) -> Result<Incremented, ValueError> {
+        let place = Place::new(&names::value_slot_start(&self), key);
+        let (id, lease_ms, selectors) =
+            (store::new_id(cx), self.lease.millis(), &place.selectors(empty()));
+        let request = store::Increment { id, lease_ms, selectors, by, min, max };
+        let answered = store::increment(cx, self, &place.slot, request).await?;
+        let (since, (state, number)) = (answered.stamp, answered.result);
+        let value = || number.parse().map_err(|_| RedisError::unreadable(cx));
+        Ok(match state {
+            IncrementState::Applied => Incremented::Applied(value()?),
+            IncrementState::Refused => Incremented::Refused(value()?),
+            IncrementState::Text => return Err(ValueError::NotANumber),
+            IncrementState::Busy => Incremented::Missing(None),
+            IncrementState::Leased => {
+                let replaces = Some(number.parse().unwrap_or(NO_ID));
+                Incremented::Missing(Some(Lease { id, since, replaces }))
+            }
+        })
     }
 }
 
 /// A lease travels whole, so Redis can judge a write even after the lease has run out.
 impl fmt::Display for Lease {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Stamp { epoch, sequence }, replaces) = (self.since, self.replaces.unwrap_or(NO_ID));
+        let (Stamp { epoch, sequence, .. }, replaces) =
+            (self.since, self.replaces.unwrap_or(NO_ID));
         write!(out, "{:x}-{epoch:x}-{sequence:x}-{replaces:x}", self.id)
     }
 }
@@ -135,9 +262,11 @@ impl FromStr for Lease {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parts = text.trim().splitn(4, '-').map(|part| u64::from_str_radix(part, 16).ok());
         match parts.collect::<Option<Vec<_>>>().as_deref() {
-            Some(&[id, epoch, sequence, replaces]) if id != NO_ID => {
-                Ok(Self { id, since: Stamp { epoch, sequence }, replaces: Some(replaces) })
-            }
+            Some(&[id, epoch, sequence, replaces]) if id != NO_ID => Ok(Self {
+                id,
+                since: Stamp { epoch, sequence, evicted_at: 0 },
+                replaces: Some(replaces),
+            }),
             _ => Err("is not a lease that a read gave out"),
         }
     }

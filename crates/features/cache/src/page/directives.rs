@@ -3,6 +3,8 @@
 use weir_platform::http::{HeaderMap, HeadersExt};
 use weir_platform::time::{Millis, SECOND};
 
+use crate::sharing::Audience;
+
 /// RFC 9111, section 1.2.2.
 const MAX_SECONDS: u64 = 1 << 31;
 const SPANS: [&str; 4] = ["max-age", "s-maxage", "stale-while-revalidate", "stale-if-error"];
@@ -66,17 +68,25 @@ impl Directives {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.pairs().any(|(held, _)| held.trim_end() == name)
+        self.pairs().any(|(own, _)| own.trim_end() == name)
     }
 
     /// The first of its name. One that cannot be read is zero, which errs towards stale.
     pub fn span(&self, name: &str) -> Option<Millis> {
-        let (held, value) = self.pairs().find(|(held, _)| held.trim_end() == name)?;
-        Some(seconds(value.trim_matches('"')).filter(|_| held == name).unwrap_or(0))
+        let (own, value) = self.pairs().find(|(own, _)| own.trim_end() == name)?;
+        Some(seconds(value.trim_matches('"')).filter(|_| own == name).unwrap_or(0))
     }
 
     pub fn lifetime(&self) -> Option<Millis> {
         self.span("s-maxage").or_else(|| self.span("max-age"))
+    }
+
+    /// Who may share the response whose `headers` these came from.
+    pub fn audience(&self, headers: &HeaderMap) -> Audience {
+        let has_expires = !self.is_targeted && headers.contains_key("expires");
+        // `no-cache` states a lifetime of zero.
+        let is_stated = self.lifetime().is_some() || has_expires || self.has("no-cache");
+        Audience::of(is_stated, self.has("public") || self.has("s-maxage"))
     }
 }
 
@@ -94,4 +104,50 @@ pub fn seconds(text: &str) -> Option<Millis> {
 /// A response's tags. Cloudflare removes `Cache-Tag` from what passes through its proxy.
 pub fn tags(headers: &HeaderMap) -> impl Iterator<Item = &str> {
     headers.list("weir-tag").chain(headers.list("cache-tag"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(general: &str, targeted: &str) -> Directives {
+        let lines = [("cache-control", general), ("cdn-cache-control", targeted)];
+        Directives::of(&HeaderMap::from_lines(lines))
+    }
+
+    #[test]
+    fn a_lifetime_that_cannot_be_read_is_zero() {
+        for (field, seconds) in [
+            ("Public,MAX-AGE=0060", Some(60)),
+            ("max-age=\"60\", max-age=5", Some(60)),
+            ("max-age=60, s-maxage=5", Some(5)),
+            ("x=\"a\\\", max-age=60\", max-age=5", Some(5)),
+            ("max-age=99999999999999999999999", Some(MAX_SECONDS)),
+            ("max-age=-60", Some(0)),
+            ("max-age =60", Some(0)),
+            ("public", None),
+        ] {
+            assert_eq!(parse(field, "").lifetime(), seconds.map(|span| span * SECOND), "{field}");
+        }
+    }
+
+    #[test]
+    fn a_prohibition_survives_odd_punctuation_and_an_invalid_cdn_header() {
+        assert!(parse("private; max-age=60", "").has("private"));
+        assert!(parse("max-age=60, x=\", private", "").has("no-store"));
+        assert!(parse("no-store", "max-age=60, %%").has("no-store"));
+        assert!(!parse("no-store", "max-age=60").has("no-store"));
+    }
+
+    #[test]
+    fn only_public_or_s_maxage_with_a_lifetime_is_for_everyone() {
+        for (field, audience) in [
+            ("public", Audience::Ordinary),
+            ("max-age=60, must-revalidate", Audience::AnyHeaders),
+            ("max-age=60, public", Audience::Everyone),
+            ("s-maxage=60", Audience::Everyone),
+        ] {
+            assert_eq!(parse(field, "").audience(&HeaderMap::new()), audience, "{field}");
+        }
+    }
 }

@@ -6,9 +6,11 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use super::visit::{View, Visit};
+use super::request::{PageRequest, View};
+use super::state::Role;
 use super::{PageError, fetch, read};
-use crate::store::{Lease, State};
+use crate::store::State;
+use weir_platform::backoff::Backoff;
 use weir_platform::host::FetchError;
 use weir_platform::http::Response;
 use weir_platform::oneshot::{self, Sender};
@@ -26,24 +28,10 @@ pub enum Outcome {
     Again,
     /// The origin answered with this error, perhaps because of who asked.
     Erred(u16),
-    /// The response was not for sharing, so each must get its own.
-    Alone,
     /// Redis has failed.
     Offline,
     /// With the origin's status, if it answered.
     Failed(PageError, Option<u16>),
-}
-
-#[derive(Clone, Copy)]
-pub enum Role {
-    /// Holds the lease, and calls the origin for the others.
-    Leader(Lease),
-    /// Gets the lease or the page on behalf of this isolate. True if it has just been refused.
-    Seeker { is_busy: bool },
-    /// Calls the origin for this isolate with no lease, since Redis is down or the holder is slow.
-    Deputy,
-    /// Calls the origin for itself, with nobody waiting.
-    Alone,
 }
 
 /// The way back to the request that started a fill, which alone may have the origin's response.
@@ -59,38 +47,38 @@ impl Client {
     }
 }
 
-/// A lease to wait out, a turn to wait for, the origin, and Redis on either side.
-fn longest(visit: &Visit) -> Millis {
-    let redis = visit.cache.shared.redis.timeout();
-    patience(visit) + 2 * visit.cache.origin_timeout.millis() + 3 * redis + LONGEST_PAUSE
+/// The longest that a fill takes: it may wait out a lease, wait for a turn, call the origin, and
+/// call Redis before and after.
+fn longest(request: &PageRequest) -> Millis {
+    let redis = request.cache.shared.redis.timeout();
+    patience(request) + 2 * request.cache.origin_timeout.millis() + 3 * redis + LONGEST_PAUSE
 }
 
-fn patience(visit: &Visit) -> Millis {
-    visit.cache.lease.min(visit.cache.origin_timeout).millis()
+/// How long a waiter waits for another isolate's fill.
+fn patience(request: &PageRequest) -> Millis {
+    request.cache.lease.min(request.cache.origin_timeout).millis()
 }
 
 /// Fills, and returns this request's own response if the origin gave one.
-pub async fn run(visit: &Rc<Visit>, view: View, role: Role) -> Result<Response, Outcome> {
-    let (sender, result) = oneshot::channel(&visit.cx, longest(visit));
-    spawn(visit, view, role, Client(Cell::new(Some(sender))));
+pub async fn run(request: &Rc<PageRequest>, view: View, role: Role) -> Result<Response, Outcome> {
+    let (sender, result) = oneshot::channel(&request.cx, longest(request));
+    spawn(request, view, role, Client(Cell::new(Some(sender))));
     let timed_out = || Outcome::Failed(PageError::Origin(FetchError::TimedOut.into()), None);
     result.await.unwrap_or_else(|| Err(timed_out()))
 }
 
-pub fn spawn(visit: &Rc<Visit>, view: View, role: Role, client: Client) {
-    let (memory, now) = (visit.memory(), visit.cx.now());
-    let stamp = match role {
-        Role::Leader(lease) => lease.since,
-        _ => memory.known(visit.cache).stamp,
-    };
-    let ends_at = now + longest(visit);
-    let flight = (!matches!(role, Role::Alone))
-        .then(|| memory.traffic.fills.start(visit.group(&view.key), stamp, ends_at));
-    let filler = visit.clone();
-    visit.cx.spawn(async move {
+pub fn spawn(request: &Rc<PageRequest>, view: View, role: Role, client: Client) {
+    let (memory, now) = (request.memory(), request.cx.now());
+    let lease = request.lease.take().map(|(_, lease)| lease);
+    let stamp = lease.map_or(memory.known(request.cache).stamp, |lease| lease.since);
+    let ends_at = now + longest(request);
+    let flight = (role != Role::Uncached)
+        .then(|| memory.traffic.fills.start(request.group(&view.key), stamp, ends_at));
+    let filler = request.clone();
+    request.cx.spawn(async move {
         let outcome = match role {
-            Role::Seeker { is_busy } => seek(&filler, view, is_busy, &client).await,
-            _ => fetch::run(&filler, &view, role, &client).await,
+            Role::Waiter { is_busy } => wait(&filler, view, is_busy, &client).await,
+            _ => fetch::run(&filler, &view, role, lease, &client).await,
         };
         if let Some(flight) = flight {
             filler.memory().traffic.fills.end(&flight, &outcome);
@@ -101,28 +89,26 @@ pub fn spawn(visit: &Rc<Visit>, view: View, role: Role, client: Client) {
     });
 }
 
-async fn seek(visit: &Visit, mut view: View, is_busy: bool, client: &Client) -> Outcome {
-    let (cx, key) = (&visit.cx, view.key.clone());
-    let gives_up_at = cx.now() + patience(visit);
-    let mut pause = if is_busy { FIRST_PAUSE } else { 0 };
-    let role = loop {
-        if pause > 0 {
-            cx.sleep(pause).await;
-        }
-        let found = read::once(visit, &view, true).await;
-        view = visit.view(cx.now());
+/// Asks Redis until the page is there, or until this request is to fetch it after all.
+async fn wait(request: &PageRequest, mut view: View, is_busy: bool, client: &Client) -> Outcome {
+    let (cx, key) = (&request.cx.leaving(CALLS_IN_RESERVE), view.key.clone());
+    let mut backoff = Backoff::new(cx, patience(request), FIRST_PAUSE..=LONGEST_PAUSE);
+    let mut state = is_busy.then_some(State::Busy);
+    while state.is_none() || backoff.again(cx).await {
+        state = read::once(request, &view, true).await;
+        view = request.view(cx.now());
         if view.key != key {
-            found.give_back(visit).await;
+            request.give_lease_back();
             return Outcome::Again;
         }
-        let is_spent = cx.now() >= gives_up_at || !cx.can_afford(CALLS_IN_RESERVE);
-        match (found.lease.take(), found.state) {
-            (Some(lease), _) => break Role::Leader(lease),
-            (_, Some(State::Busy)) if is_spent => break Role::Deputy,
-            (_, Some(State::Busy)) => pause = (pause * 3 / 2).clamp(FIRST_PAUSE, LONGEST_PAUSE),
+        match (request.lease.take(), state) {
+            (Some((_, lease)), _) => {
+                return fetch::run(request, &view, Role::Leader, Some(lease), client).await;
+            }
+            (_, Some(State::Busy)) => {}
             (_, Some(_)) => return Outcome::Again,
             (_, None) => return Outcome::Offline,
         }
-    };
-    fetch::run(visit, &view, role, client).await
+    }
+    fetch::run(request, &view, Role::WithoutLease, None, client).await
 }

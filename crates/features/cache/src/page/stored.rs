@@ -5,9 +5,12 @@ use std::rc::Rc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::directives::{self, Directives};
-use super::terms::Terms;
-use super::visit::Visit;
-use crate::store;
+use super::policy::Policy;
+use super::request::PageRequest;
+use crate::config::CacheRule;
+use crate::sharing::Audience;
+use crate::store::{self, format};
+use weir_platform::config::WorkersPlan;
 use weir_platform::http::{HeaderMap, HeadersExt};
 use weir_platform::secrets::digest_parts;
 use weir_platform::{json, origin, time};
@@ -17,7 +20,10 @@ pub struct Page {
     pub status: u16,
     #[serde(serialize_with = "write_lines", deserialize_with = "read_lines")]
     pub headers: HeaderMap,
-    pub terms: Terms,
+    #[serde(rename = "terms")]
+    pub policy: Policy,
+    /// Version 0.1 stored none. [`Self::audience`] covers that case.
+    pub audience: Option<Audience>,
     /// The request headers that chose it, and a digest of what they said.
     pub vary: Vec<String>,
     pub variant: String,
@@ -48,12 +54,27 @@ pub fn is_decoded_by_runtime(headers: &HeaderMap) -> bool {
     matches!(headers.text("content-encoding"), Some("gzip" | "br"))
 }
 
+/// Cloudflare compresses for each client, so one plain copy serves them all.
+fn is_stored_decoded(headers: &HeaderMap) -> bool {
+    is_decoded_by_runtime(headers) && !Directives::of(headers).has("no-transform")
+}
+
+/// The request headers in the key of a response: its `Vary`, and the cache's `key_headers`.
+pub fn key_headers(rule: &CacheRule, headers: &HeaderMap) -> Vec<String> {
+    let is_encoded = headers.text("content-encoding").is_some() && !is_stored_decoded(headers);
+    let names = headers.list("vary").chain(rule.key_headers.iter().map(String::as_str));
+    names
+        .map(str::to_ascii_lowercase)
+        .filter(|name| is_encoded || name != "accept-encoding")
+        .collect()
+}
+
 impl Page {
     pub fn new(
-        visit: &Visit,
+        request: &PageRequest,
         status: u16,
         mut headers: HeaderMap,
-        terms: Terms,
+        (policy, audience): (Policy, Audience),
         family: store::Id,
         body: Rc<[u8]>,
     ) -> Self {
@@ -63,29 +84,31 @@ impl Page {
                 && !["age", "content-length"].contains(&name)
         });
         if headers.text("date").is_none() {
-            headers.add("date", time::to_http_date(terms.born_at));
+            headers.add("date", time::to_http_date(policy.born_at));
         }
-        // Cloudflare compresses for each client, so one plain copy serves them all.
-        if is_decoded_by_runtime(&headers) && !Directives::of(&headers).has("no-transform") {
+        if is_stored_decoded(&headers) {
             headers.remove("content-encoding");
             if let Some(etag) = headers.text("etag").filter(|etag| etag.starts_with('"')) {
                 headers.set("etag", format!("W/{etag}"));
             }
         }
-        let is_encoded = headers.text("content-encoding").is_some();
-        let vary = headers.list("vary").map(str::to_ascii_lowercase);
-        let vary: Vec<_> = vary.filter(|name| is_encoded || name != "accept-encoding").collect();
-        let selectors = visit.selectors(&mut directives::tags(&headers));
+        let vary = key_headers(&request.cache, &headers);
+        let selectors = request.selectors(&mut directives::tags(&headers));
         Self {
             status,
-            variant: visit.variant(&vary),
+            variant: request.variant(&vary),
             vary,
             family,
             selectors,
             headers,
-            terms,
+            policy,
+            audience: Some(audience),
             body,
         }
+    }
+
+    pub fn audience(&self) -> Audience {
+        self.audience.unwrap_or_else(|| Directives::of(&self.headers).audience(&self.headers))
     }
 
     /// Its headers as a 304 updates them (RFC 9111, section 3.2).
@@ -111,21 +134,24 @@ impl Page {
     }
 
     /// `<digest of the JSON> <JSON>\n<body>`.
-    pub fn encode(&self) -> String {
+    pub fn encode(&self, plan: WorkersPlan) -> String {
         let head = json::to_string(self);
-        let mut payload = format!("{} {head}\n", digest_parts(&[head.as_bytes()]));
-        store::encode_body(&self.body, &mut payload);
-        payload
+        let body = format::compress_body(&self.body, plan);
+        [&digest_parts(&[head.as_bytes()]), " ", &head, "\n", &body].concat()
     }
 
-    /// The digest keeps a damaged header from reaching the runtime, which would throw.
+    /// `None` if it is damaged, or may not be served.
     pub fn decode(payload: &str) -> Option<Self> {
         let (line, body) = payload.split_once('\n')?;
         let (digest, head) = line.split_once(' ')?;
         if digest != digest_parts(&[head.as_bytes()]) {
             return None;
         }
-        let page = serde_json::from_slice(head.as_bytes()).ok()?;
-        Some(Self { body: store::decode_body(body)?, ..page })
+        let page: Self = serde_json::from_slice(head.as_bytes()).ok()?;
+        // Version 0.1 stored these from requests with cookies too, so one may be personal.
+        if page.audience.is_none() && page.audience() == Audience::AnyHeaders {
+            return None;
+        }
+        Some(Self { body: format::decode_body(body)?, ..page })
     }
 }

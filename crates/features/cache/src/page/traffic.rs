@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::num::NonZeroUsize;
-use std::rc::Rc;
 
 use lru::LruCache;
 use weir_platform::semaphore::Permit;
@@ -10,17 +9,17 @@ use weir_platform::single_flight::SingleFlight;
 use weir_platform::time::{MINUTE, Millis};
 
 use super::fill::Outcome;
-use super::read::Found;
-use super::visit::Visit;
-use crate::store::Stamp;
+use super::request::PageRequest;
+use crate::store::{Stamp, State};
 
 /// How long a page is remembered as one that cannot be shared.
 pub const PASS_FOR: Millis = MINUTE;
 const MAX_GROUPS: NonZeroUsize = NonZeroUsize::MIN.saturating_add(4095);
 
-/// Each map is by [`Visit::group`].
+/// Each map is by [`PageRequest::group`].
 pub struct Traffic {
-    pub(super) reads: SingleFlight<Rc<Found>>,
+    /// Each notes until when it may be joined. Its result is `None` if Redis is down.
+    pub(super) reads: SingleFlight<Option<State>, Millis>,
     /// Each notes the cache's stamp when it began.
     pub(super) fills: SingleFlight<Outcome, Stamp>,
     passes: RefCell<LruCache<String, Millis>>,
@@ -34,20 +33,20 @@ impl Default for Traffic {
 }
 
 impl Traffic {
-    pub(crate) fn is_passed(&self, group: &str, now: Millis) -> bool {
+    pub(super) fn is_passed(&self, group: &str, now: Millis) -> bool {
         self.passes.borrow_mut().get(group).is_some_and(|until| now < *until)
-    }
-
-    pub(crate) fn set_passed(&self, visit: &Visit, key: &str, is_passed: bool) {
-        let (mut passes, group) = (self.passes.borrow_mut(), visit.group(key));
-        match is_passed {
-            true => passes.put(group, visit.cx.now() + PASS_FOR),
-            false => passes.pop(&group),
-        };
     }
 }
 
-impl Visit {
+impl PageRequest {
+    pub(super) fn set_passed(&self, key: &str, is_passed: bool) {
+        let (mut passes, group) = (self.memory().traffic.passes.borrow_mut(), self.group(key));
+        match is_passed {
+            true => passes.put(group, self.cx.now() + PASS_FOR),
+            false => passes.pop(&group),
+        };
+    }
+
     pub(super) fn has_free_turn(&self) -> bool {
         let turns = self.cache.shared.outage_fills.get(self.cache.name);
         turns.is_some_and(|turns| turns.has_room(self.cx.now(), 1))

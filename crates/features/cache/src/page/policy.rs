@@ -1,11 +1,10 @@
-//! Whether a response may be stored, for whom, and for how long (RFC 9111, sections 3 and 4.2).
+//! Whether a response may be stored, and for how long (RFC 9111, sections 3 and 4.2).
 
 use serde::{Deserialize, Serialize};
 
 use super::directives::{self, Directives};
-use super::visit::{Visit, Who};
 use crate::MAX_TAGS;
-use crate::config::MAX_TTL;
+use crate::config::{CacheRule, MAX_TTL};
 use weir_platform::http::{HeaderMap, HeadersExt};
 use weir_platform::time::{self, MINUTE, Millis, SECOND};
 
@@ -13,8 +12,8 @@ use weir_platform::time::{self, MINUTE, Millis, SECOND};
 const KEPT_TO_REVALIDATE: Millis = 5 * MINUTE;
 const MAX_VARY_NAMES: usize = 32;
 
-#[derive(Serialize, Deserialize)]
-pub struct Terms {
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Policy {
     /// When its age was zero.
     pub born_at: Millis,
     pub fresh_until: Millis,
@@ -22,21 +21,19 @@ pub struct Terms {
     pub while_revalidating: Millis,
     pub if_error: Millis,
     pub ends_at: Millis,
-    /// The most personal request that it may answer, as a [`Who`].
-    pub audience: u8,
 }
 
 /// Why a response is not stored, as `Cache-Status` names it.
 pub type Refusal = &'static str;
 
-/// `asked_at` is when the origin was called.
+/// `asked_at` is when the origin was called, and `jitter` may shorten a lifetime.
 pub fn of(
-    visit: &Visit,
+    cache: &CacheRule,
     status: u16,
     headers: &HeaderMap,
-    asked_at: Millis,
-) -> Result<Terms, Refusal> {
-    let (cache, now) = (visit.cache, visit.cx.now());
+    [asked_at, now]: [Millis; 2],
+    jitter: impl FnOnce(Millis) -> Millis,
+) -> Result<Policy, Refusal> {
     let control = Directives::of(headers);
     check_shareable(status, headers, &control)?;
 
@@ -49,21 +46,13 @@ pub fn of(
     let lifetime = match stated {
         _ if control.has("no-cache") => 0,
         Some(lifetime) => lifetime,
-        None => lifetime_by_rule(visit, status, headers).ok_or("no-freshness")?,
+        None => lifetime_by_rule(cache, status, headers).ok_or("no-freshness")?,
     };
-    let audience = audience(&control, stated.is_some() && lifetime > 0);
-    match visit.who {
-        Who::Authorized if !cache.share_authorized || audience < Who::Authorized => {
-            return Err("authorization");
-        }
-        Who::Cookies if audience < Who::Cookies => return Err("cookie"),
-        _ => {}
-    }
 
     let age = initial_age(headers, date.filter(|_| stated.is_some()), asked_at, now);
     let born_at = now.saturating_sub(age);
     let fresh_until = match lifetime.checked_sub(age) {
-        Some(left) => now + cache.jittered(&visit.cx, left.min(MAX_TTL)),
+        Some(left) => now + jitter(left.min(cache.max_ttl.millis())),
         None => born_at + lifetime,
     };
     let must_revalidate =
@@ -82,8 +71,7 @@ pub fn of(
     if ends_at <= now {
         return Err("stale");
     }
-    let audience = audience as u8;
-    Ok(Terms { born_at, fresh_until, while_revalidating, if_error, ends_at, audience })
+    Ok(Policy { born_at, fresh_until, while_revalidating, if_error, ends_at })
 }
 
 fn check_shareable(status: u16, headers: &HeaderMap, control: &Directives) -> Result<(), Refusal> {
@@ -109,26 +97,14 @@ fn is_plain_name(name: &str) -> bool {
     name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
-fn lifetime_by_rule(visit: &Visit, status: u16, headers: &HeaderMap) -> Option<Millis> {
-    let ttl = visit.cache.ttl.map(|ttl| ttl.millis());
+fn lifetime_by_rule(cache: &CacheRule, status: u16, headers: &HeaderMap) -> Option<Millis> {
+    let ttl = cache.ttl.map(|ttl| ttl.millis());
     let mut pragma = headers.list("pragma");
     match status {
         _ if pragma.any(|member| member.eq_ignore_ascii_case("no-cache")) => None,
         200 | 203 | 204 | 300 | 301 | 308 => ttl,
-        404 | 410 => Some(visit.cache.not_found_ttl.millis().min(ttl.unwrap_or(MAX_TTL))),
+        404 | 410 => Some(cache.not_found_ttl.millis().min(ttl.unwrap_or(MAX_TTL))),
         _ => None,
-    }
-}
-
-/// An origin that says nothing about caching may never have thought about who else sees a page.
-fn audience(control: &Directives, is_stated_fresh: bool) -> Who {
-    let is_marked_shared =
-        ["public", "s-maxage", "must-revalidate"].iter().any(|name| control.has(name));
-    let is_stated = is_stated_fresh || control.has("s-maxage");
-    match (is_stated, is_marked_shared) {
-        (true, true) => Who::Authorized,
-        (true, false) => Who::Cookies,
-        (false, _) => Who::Anonymous,
     }
 }
 
@@ -137,4 +113,32 @@ fn initial_age(headers: &HeaderMap, date: Option<Millis>, asked_at: Millis, now:
     let apparent = date.map_or(0, |date| now.saturating_sub(date) / SECOND * SECOND);
     let stated = headers.list("age").next().and_then(directives::seconds);
     apparent.max(stated.map_or(0, |age| age + now.saturating_sub(asked_at)))
+}
+
+#[cfg(test)]
+mod tests {
+    use weir_platform::config::Span;
+
+    use super::*;
+
+    fn policy(rule: &CacheRule, control: &str) -> Result<Policy, Refusal> {
+        let headers = HeaderMap::from_lines([("cache-control", control)]);
+        of(rule, 200, &headers, [0, 0], |lifetime| lifetime)
+    }
+
+    #[test]
+    fn max_ttl_caps_what_the_origin_states() {
+        let rule = CacheRule { max_ttl: Span(MINUTE), ..CacheRule::default() };
+        assert_eq!(policy(&rule, "s-maxage=31536000").unwrap().fresh_until, MINUTE);
+        assert_eq!(policy(&rule, "s-maxage=5").unwrap().fresh_until, 5 * SECOND);
+    }
+
+    #[test]
+    fn a_refusal_names_its_cause() {
+        for (control, cause) in
+            [("private", "private"), ("", "no-freshness"), ("max-age=0", "stale")]
+        {
+            assert_eq!(policy(&CacheRule::default(), control).unwrap_err(), cause);
+        }
+    }
 }

@@ -1,5 +1,7 @@
 //! `/caches`.
 
+mod atomic;
+
 use std::rc::Rc;
 
 use schemars::JsonSchema;
@@ -8,12 +10,13 @@ use serde_json::value::RawValue;
 use weir_cache::config::{MAX_ENTRY_BYTES, MAX_TTL, OnOutage};
 use weir_cache::page::PageError;
 use weir_cache::purge::{Announcement, PurgeError, PurgeRequest};
-use weir_cache::value::{Found, Put, TooLarge, Written};
+use weir_cache::value::{Found, Put, ValueError, Written};
 use weir_cache::{Cache, MAX_TAGS};
 use weir_platform::Invalid;
 use weir_platform::http::{Body, HeadersExt, Response};
 use weir_platform::input::{Key, Whole};
 
+use self::atomic::{IncrementReply, IncrementRequest, TouchReply, TouchRequest, increment, touch};
 use super::{Answer, Call, Endpoint, Param, endpoint, ok};
 use crate::problem::Problem;
 
@@ -31,23 +34,33 @@ pub const ENDPOINTS: &[Endpoint] = &[
             Param::KEY,
             Param::key("tag").up_to(MAX_TAGS),
             Param::number("ttl_ms", 1, MAX_TTL),
+            Param::flag("if_absent").meaning("Stores it only if the key has no fresh value"),
         ])
         .describe(|op| {
             op.header("Weir-Lease", "From the read that missed")
                 .raw_body()
-                .reply::<PutReply>(200, "Stored; 409 if the lease is out of date")
+                .reply::<PutReply>(200, "Whether it was stored; 409 if the lease is out of date")
         }),
     endpoint!(POST "/caches/{name}/get", Api, "getValues", get_many)
         .describe(|op| op.body::<GetRequest>().reply::<GetReply>(200, "Entries")),
     endpoint!(POST "/caches/{name}/set", Api, "setValues", set_many)
         .describe(|op| op.body::<CacheSetRequest>().reply::<CacheSetReply>(200, "Outcomes")),
+    endpoint!(POST "/caches/{name}/touch", Api, "touchValue", touch)
+        .describe(|op| op.body::<TouchRequest>().reply::<TouchReply>(200, "Whether it was found")),
+    endpoint!(POST "/caches/{name}/increment", Api, "incrementValue", increment)
+        .describe(|op| op.body::<IncrementRequest>().reply::<IncrementReply>(200, "The outcome")),
     endpoint!(POST "/caches/{name}/purge", Api, "purge", purge)
         .describe(|op| op.body::<PurgeRequest>().reply::<PurgeReply>(200, "The purge holds")),
 ];
 
-impl From<TooLarge> for Problem {
-    fn from(error: TooLarge) -> Self {
-        Self::new(413, error)
+impl From<ValueError> for Problem {
+    fn from(error: ValueError) -> Self {
+        match error {
+            ValueError::TooLarge => Self::new(413, error),
+            ValueError::NoMemory => Self::new(503, error),
+            ValueError::NotANumber => Self::new(409, error).about("key"),
+            ValueError::Redis(error) => error.into(),
+        }
     }
 }
 
@@ -123,18 +136,23 @@ pub struct NewEntry {
     pub ttl_ms: Option<Whole<1, { MAX_TTL as i64 }>>,
     /// From the read that missed. With it, the entry is refused if it may be out of date.
     pub lease: Option<String>,
+    /// Stores it only if the key has no fresh value.
+    #[serde(default)]
+    pub if_absent: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CacheSetReply {
-    /// For each entry. False if a purge or another write came after its lease.
+    /// For each entry. False if a purge or another write came after its lease, or if
+    /// `if_absent` found a value.
     pub stored: Vec<bool>,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PutReply {
+    /// False if `if_absent` found a value.
     pub stored: bool,
 }
 
@@ -224,10 +242,12 @@ async fn put(call: Call) -> Answer {
         tags: query.keys("tag"),
         ttl: query.get("ttl_ms"),
         lease: lease.map_err(|cause| Problem::invalid("Weir-Lease", cause))?,
+        if_absent: query.get("if_absent").unwrap_or(false),
         value: call.bytes(cache.max_bytes as usize).await?,
     };
     match cache.put(&call.cx, vec![put]).await?.pop() {
         Some(Written::Stored) => ok(&PutReply { stored: true }),
+        Some(Written::Present) => ok(&PutReply { stored: false }),
         Some(Written::Superseded) => Err(Problem::new(409, "another write came after this lease")),
         _ => Err(Problem::new(409, "a purge came after this lease; read again")),
     }
@@ -252,7 +272,8 @@ impl NewEntry {
         Invalid::check_count("tags", self.tags.len(), MAX_TAGS)?;
         let lease = self.lease.map(|text| text.parse()).transpose();
         let lease = lease.map_err(|cause| Invalid::new("lease", cause))?;
-        Ok(Put { key: self.key, value, tags: self.tags, ttl: self.ttl_ms.map(Whole::get), lease })
+        let Self { key, tags, ttl_ms, if_absent, .. } = self;
+        Ok(Put { key, value, tags, ttl: ttl_ms.map(Whole::get), lease, if_absent })
     }
 }
 
@@ -271,6 +292,9 @@ async fn set_many(call: Call) -> Answer {
 
 async fn purge(call: Call) -> Answer {
     let (cache, request): (_, PurgeRequest) = (find(&call)?, call.json().await?);
+    let routes = &call.app.config.routes;
+    request
+        .check_can_match(routes.iter().any(|route| route.cache.as_deref() == Some(cache.name)))?;
     cache.purge(&call.cx, &request).await?;
     let announcement = Announcement { cache: cache.name, purge: &request };
     let published = call.app.topics.announce_purge(&call.cx, &announcement).await.is_ok();
