@@ -131,6 +131,8 @@ impl Executor {
                 self.tasks.borrow_mut().insert(id, task);
             }
         }
+        // A dropped task may have woken another of its request, which must not run in this one.
+        self.woken.borrow_mut().clear();
         self.is_sweeping.set(false);
     }
 }
@@ -188,7 +190,11 @@ fn settle(id: Id, outcome: Outcome) {
         let before = slots.get_mut(&id).map(|slot| std::mem::replace(slot, Slot::Settled(outcome)));
         drop(slots);
         if let Some(Slot::Awaited(Some(waker))) = before {
+            // The waker may be a combinator's, which holds a lock while it wakes the task.
+            let was_polling = executor.is_polling.replace(true);
             waker.wake();
+            executor.is_polling.set(was_polling);
+            executor.poll_woken();
         }
     });
 }
