@@ -8,7 +8,7 @@ cd "$(dirname "$0")/../.."
 profile=release
 [[ -z ${WEIR_QUICK:-} ]] || profile=quick
 stamp=build/$profile.stamp
-sources=(Cargo.toml Cargo.lock src crates lua docs/openapi.json scripts/lib/compile.sh)
+sources=(Cargo.toml Cargo.lock build.rs package-lock.json src crates lua docs/openapi.json scripts/lib/compile.sh)
 if [[ -f $stamp && -z $(find "${sources[@]}" -newer "$stamp" -print -quit) ]]; then
   exit 0
 fi

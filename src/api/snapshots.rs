@@ -1,10 +1,10 @@
 //! `/rankings` and `/snapshots`. The gateway's routes give the same responses.
 
 use schemars::JsonSchema;
-use weir_counter::Ranked;
+use weir_counter::{Audience, Ranked};
 use weir_platform::Context;
 use weir_platform::http::{self, Body, Request, Response};
-use weir_platform::time::{self, Millis, SECOND};
+use weir_platform::time::{self, SECOND};
 use weir_snapshot::Snapshot;
 
 use super::{Answer, Call, Endpoint, endpoint};
@@ -34,28 +34,24 @@ pub struct RankingReply<Items = Vec<Ranked>> {
 }
 
 async fn get_ranking(call: Call) -> Answer {
-    ranking(call.app, &call.cx, &call.request, &call.name, 0).await
+    Ok(unless_modified(
+        &call.request,
+        ranking(call.app, &call.cx, &call.name, Audience::KeyHolder).await?,
+    ))
 }
 
 async fn get_snapshot(call: Call) -> Answer {
-    snapshot(call.app, &call.cx, &call.request, &call.name, 0).await
+    Ok(unless_modified(&call.request, snapshot(call.app, &call.cx, &call.name).await?))
 }
 
-/// What was found in the last `memory` is not looked for again.
-pub async fn snapshot(
-    app: &'static App,
-    cx: &Context,
-    request: &Request,
-    name: &str,
-    memory: Millis,
-) -> Answer {
+pub async fn snapshot(app: &'static App, cx: &Context, name: &str) -> Answer {
     let rule = app.config.snapshots.find(name)?;
-    let found = app.snapshots.snapshot(cx, rule, memory).await;
+    let found = app.snapshots.snapshot(cx, rule).await;
     let response = match (&found.snapshot, &rule.fallback) {
         (Some(snapshot), _) => {
             let response = Response::new(200, Body::Bytes(snapshot.body.clone()))
                 .with("content-type", &snapshot.content_type);
-            with_validators(cx, request, response, snapshot, format!("\"{}\"", snapshot.digest))
+            with_validators(cx, response, snapshot, format!("\"{}\"", snapshot.digest))
         }
         (None, Some(fallback)) => {
             Response::text(200, http::guess_media_type(fallback), fallback.clone())
@@ -65,18 +61,11 @@ pub async fn snapshot(
     Ok(marked(cx, response, "snapshot", found.is_degraded || found.snapshot.is_none()))
 }
 
-/// Like [`snapshot`].
-pub async fn ranking(
-    app: &'static App,
-    cx: &Context,
-    request: &Request,
-    name: &str,
-    memory: Millis,
-) -> Answer {
-    let found = app.snapshots.ranking(cx, app.config.rankings.find(name)?, memory).await;
+pub async fn ranking(app: &'static App, cx: &Context, name: &str, audience: Audience) -> Answer {
+    let found = app.snapshots.ranking(cx, app.config.rankings.find(name)?).await;
     let (snapshot, degraded) = (found.snapshot.as_deref(), found.is_degraded);
     // The stored items are passed on as they are.
-    let items = snapshot.map_or(&b"[]"[..], |snapshot| &snapshot.body);
+    let items = snapshot.map_or(&b"[]"[..], |snapshot| snapshot.items_for(audience));
     let items: &serde_json::value::RawValue =
         serde_json::from_slice(items).unwrap_or(serde_json::value::RawValue::NULL);
     let built_at = snapshot.map(|snapshot| time::to_rfc3339(snapshot.built_at));
@@ -84,25 +73,30 @@ pub async fn ranking(
     if let Some(snapshot) = snapshot {
         let etag =
             format!("\"{}-{:x}-{}\"", snapshot.digest, snapshot.built_at, u8::from(degraded));
-        response = with_validators(cx, request, response, snapshot, etag);
+        response = with_validators(cx, response, snapshot, etag);
     }
     Ok(marked(cx, response, "ranking", degraded))
 }
 
-/// Adds `ETag` and `Age`, and answers 304 to a client that has this body.
 fn with_validators(
     cx: &Context,
-    request: &Request,
     response: Response,
     snapshot: &Snapshot,
     etag: String,
 ) -> Response {
-    let client_has_it = request
-        .header("if-none-match")
-        .is_some_and(|field| http::matches_etag(&field, Some(&etag)));
     let age = cx.now().saturating_sub(snapshot.built_at) / SECOND;
-    let response = if client_has_it { Response::new(304, Body::Empty) } else { response };
     response.with("etag", etag).with("age", age.to_string())
+}
+
+/// Answers 304 to a client that has this body.
+fn unless_modified(request: &Request, mut response: Response) -> Response {
+    let etag = response.headers.get("etag").and_then(|etag| etag.to_str().ok());
+    let held = etag.and_then(|_| request.header("if-none-match"));
+    if !held.is_some_and(|held| http::matches_etag(&held, etag)) {
+        return response;
+    }
+    response.headers.remove("content-type");
+    Response { headers: response.headers, ..Response::new(304, Body::Empty) }
 }
 
 fn marked(cx: &Context, response: Response, kind: &'static str, is_degraded: bool) -> Response {

@@ -18,7 +18,7 @@ const START: &str = "
       started_at = ?2, ran_at = iif(started_at < ?5, started_at, ran_at),
       error = iif(started_at < ?5, ?4, error),
       failing_since = coalesce(failing_since, iif(started_at < ?5, started_at, NULL))
-    WHERE ran_at <= ?3";
+    WHERE ran_at <= ?3 AND (started_at IS NULL OR started_at < ?5)";
 
 // A run that ends late does not replace one that started after it.
 const RECORD: &str = "
@@ -69,7 +69,7 @@ pub async fn last_runs(config: &'static Config, cx: &Context) -> Result<Vec<Last
     Ok(runs)
 }
 
-/// Notes that a job is starting. False, and no note, if a run later than `seen` is recorded.
+/// Notes that a job is starting. False if it is under way, or has run later than `seen`.
 pub(super) async fn start(cx: &Context, job: Job, seen: Millis) -> Result<bool, SqlError> {
     let statement =
         Statement::new(START).bind(job.name()).bind(cx.now()).bind(seen).bind(UNFINISHED);

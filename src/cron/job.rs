@@ -2,15 +2,18 @@
 
 use serde::Serialize;
 use serde_json::Value;
+use weir_counter::Pruned;
 use weir_counter::flush::Flushed;
 use weir_platform::Context;
 use weir_platform::config::Named;
+use weir_platform::sql::SqlError;
 use weir_platform::time::{HOUR, Millis, SECOND};
 use weir_snapshot::config::{RankingRule, SnapshotRule};
 
 use super::{LastRun, Which};
 use crate::app::App;
 use crate::config::Config;
+use crate::metrics;
 
 /// Runs start a little late, each by its own amount. Without slack a job would slip a minute.
 const SLACK: Millis = 30 * SECOND;
@@ -75,9 +78,8 @@ impl Job {
     /// The Redis calls and fetches, or the D1 queries, that it needs to get anywhere.
     pub fn calls(self) -> u32 {
         match self {
-            Self::Flush | Self::Ranking(_) => 4,
-            Self::Snapshot(_) => 5,
-            Self::Prune => 2,
+            Self::Flush | Self::Ranking(_) => 5,
+            Self::Snapshot(_) | Self::Prune => 3,
             Self::Queues => 16,
         }
     }
@@ -113,13 +115,7 @@ impl Job {
         Some(LastRun { ran_at, ..LastRun::default() })
     }
 
-    pub async fn run(
-        self,
-        app: &'static App,
-        cx: &Context,
-        which: Which,
-        fence: u64,
-    ) -> Result<Value, String> {
+    pub async fn run(self, app: &'static App, cx: &Context, which: Which) -> Result<Value, String> {
         match self {
             Self::Flush => match app.counters.flush(cx).await.map_err(|error| error.to_string())? {
                 flushed if flushed.damaged == 0 => Ok(to_value(flushed)),
@@ -127,14 +123,19 @@ impl Job {
                     Err(format!("stored {keys} keys, and threw away {damaged} damaged values"))
                 }
             },
-            Self::Ranking(ranking) => app.snapshots.build_ranking(cx, ranking, fence).await,
-            Self::Snapshot(rule) => app.snapshots.build_snapshot(cx, rule, fence).await,
-            Self::Prune => {
-                app.counters.prune(cx).await.map(to_value).map_err(|error| error.to_string())
-            }
+            Self::Ranking(ranking) => app.snapshots.build_ranking(cx, ranking).await,
+            Self::Snapshot(rule) => app.snapshots.build_snapshot(cx, rule).await,
+            Self::Prune => prune(app, cx).await.map(to_value).map_err(|error| error.to_string()),
             Self::Queues => maintain_queues(app, cx, which == Which::All).await,
         }
     }
+}
+
+async fn prune(app: &'static App, cx: &Context) -> Result<Pruned, SqlError> {
+    // The flush reports a Redis that is down, and old marks can wait for the next hour.
+    let _ = app.counters.trim_marks(cx).await;
+    metrics::prune(cx).await?;
+    app.counters.prune(cx).await
 }
 
 /// Publishes the events that an outage left in D1, then restores, pushes and prunes the queues.

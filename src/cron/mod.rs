@@ -14,10 +14,8 @@ pub use self::job::maintain_queues;
 use self::job::{Job, Stage};
 use crate::app::App;
 use crate::config::Config;
-use weir_lock::Acquired;
 use weir_platform::Context;
 use weir_platform::time::Millis;
-use weir_redis::RedisError;
 
 /// Later than any run, and still exact as a number in D1.
 const END_OF_TIME: Millis = 1 << 52;
@@ -69,7 +67,7 @@ pub fn job_names(config: &'static Config) -> Vec<String> {
 /// A job that fails does not stop the others.
 pub async fn run(app: &'static App, cx: &Context, which: Which) -> Vec<JobReport> {
     let cx = &cx.patient();
-    app.metrics.before_cron(cx);
+    app.metrics.before_read(cx);
     // Without D1 nothing is known to be done, so everything is tried.
     let history = last_runs(app.config, cx).await.unwrap_or_default();
     let now = cx.now();
@@ -105,6 +103,7 @@ pub async fn run(app: &'static App, cx: &Context, which: Which) -> Vec<JobReport
             false => turn.skip(JobStatus::Deferred),
         });
     }
+    app.metrics.send(cx).await;
     reports
 }
 
@@ -120,28 +119,12 @@ struct Turn {
 }
 
 impl Turn {
+    /// The note of a job's start in D1 is its lease. It also fails if an overlapping run has done
+    /// the job since this one looked.
     async fn take(self) -> JobReport {
-        let cx = &self.cx;
-        let Some(lease_ms) = self.job.lease() else { return self.work(0).await };
-        let owner = cx.unique_id();
-        let acquired = self.app.cron_leases.acquire(cx, &self.name, &owner, lease_ms).await;
-        let fence = match &acquired {
-            Ok(Acquired::Held(lease)) => lease.fence,
-            Ok(Acquired::Busy(_)) => return self.skip(JobStatus::Busy),
-            // Readers need a fresh copy in D1 all the more. A fence is a time in microseconds,
-            // so this one takes its place among those that Redis gives.
-            Err(_) => cx.now() * 1000,
-        };
-        let report = self.work_if_due(fence).await;
-        // A lease that is not released runs out before the next run.
-        if matches!(acquired, Ok(_) | Err(RedisError::MayHaveRun(_))) {
-            let _ = self.app.cron_leases.release(&cx.afresh(), &self.name, &owner).await;
+        if self.job.lease().is_none() {
+            return self.work().await;
         }
-        report
-    }
-
-    /// An overlapping run may have done the job, and released it, since this one looked.
-    async fn work_if_due(&self, fence: u64) -> JobReport {
         let (cx, is_forced) = (&self.cx, self.which == Which::All);
         let seen = if is_forced { END_OF_TIME } else { self.ran_at };
         let is_due = match history::start(cx, self.job, seen).await {
@@ -151,12 +134,12 @@ impl Turn {
                 self.job.is_due(self.job.last_run_by_result(self.app, cx).await.as_ref(), cx.now())
             }
         };
-        if is_due { self.work(fence).await } else { self.skip(JobStatus::Busy) }
+        if is_due { self.work().await } else { self.skip(JobStatus::Busy) }
     }
 
-    async fn work(&self, fence: u64) -> JobReport {
+    async fn work(&self) -> JobReport {
         let (cx, started) = (&self.cx, self.cx.now());
-        let (result, mut error) = match self.job.run(self.app, cx, self.which, fence).await {
+        let (result, mut error) = match self.job.run(self.app, cx, self.which).await {
             Ok(result) => (Some(result), None),
             Err(error) => (None, Some(error)),
         };

@@ -32,6 +32,7 @@ pub(crate) mod views;
 use std::pin::pin;
 
 use futures_util::future::{join, maybe_done, poll_immediate};
+use weir_counter::Audience;
 use weir_platform::Context;
 use weir_platform::http::{Body, Forward, HeadersExt, Request, Response, matches_etag};
 use weir_platform::time::{Millis, SECOND};
@@ -160,11 +161,11 @@ async fn serve_uncached(
             Ok(Response::from(problem).with("allow", "GET, HEAD"))
         }
         (Some(name), _) => {
-            let read = async || snapshots::snapshot(app, cx, request, name, SNAPSHOT_MEMORY).await;
+            let read = async || snapshots::snapshot(app, cx, name).await;
             serve_built(app, cx, request, &["snapshot:", name].concat(), read).await
         }
         (_, Some(name)) => {
-            let read = async || snapshots::ranking(app, cx, request, name, SNAPSHOT_MEMORY).await;
+            let read = async || snapshots::ranking(app, cx, name, Audience::Anyone).await;
             serve_built(app, cx, request, &["ranking:", name].concat(), read).await
         }
     }

@@ -2,61 +2,23 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use weir_counter::Counter;
 use weir_counter::add::Add;
+use weir_counter::page_key::{self, page_key};
+use weir_counter::{Counter, is_bot};
 use weir_platform::http::{Request, Response};
 use weir_platform::input::Key;
 use weir_platform::{Checked, Context, Invalid, address};
 
 use super::config::Route;
+use super::pattern::Segments;
 use super::route::Matched;
 use crate::app::App;
 use crate::config::Config;
 
-/// One device's addresses within a network change by the day; the network's prefix does not.
-const IPV6_PREFIX: u8 = 64;
-
-/// Parts of the user agents of crawlers, monitors and link previews, in lower case. Plain HTTP
-/// clients are not here: apps use them, and so does anyone trying a counter out.
-const BOTS: &[&str] = &[
-    "bot",
-    "crawl",
-    "spider",
-    "slurp",
-    "archiver",
-    "fetcher",
-    "scrapy",
-    "headless",
-    "phantomjs",
-    "lighthouse",
-    "pingdom",
-    "uptime",
-    "statuscake",
-    "monitor",
-    "preview",
-    "externalhit",
-    "externalagent",
-    "whatsapp/",
-    "embedly",
-    "mediapartners",
-    "googleother",
-    "google-",
-    // A contact address, which no browser gives.
-    "http://",
-    "https://",
-];
-
-/// For each first letter of a word in [`BOTS`], a bit for each second letter.
-#[expect(clippy::indexing_slicing, reason = "a constant is checked as it is compiled")]
-const BOT_STARTS: [u32; 32] = {
-    let (mut starts, mut index) = ([0; 32], 0);
-    while index < BOTS.len() {
-        let word = BOTS[index].as_bytes();
-        starts[word[0] as usize % 32] |= 1 << (word[1] % 32);
-        index += 1;
-    }
-    starts
-};
+/// The request headers in which a browser or a framework says why it asks.
+const PURPOSE_HEADERS: [&str; 4] = ["sec-purpose", "purpose", "x-purpose", "x-moz"];
+/// Next.js sends these only with a prefetch.
+const PREFETCH_HEADERS: [&str; 2] = ["next-router-prefetch", "x-middleware-prefetch"];
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -64,17 +26,25 @@ pub struct Count {
     pub counter: String,
     /// May use the path's parameters, as in "post:{id}". Default: the path.
     pub key: Option<String>,
+    /// Counts under the key in lower case, for a site whose paths ignore letter case.
+    #[serde(default, alias = "lowercase")]
+    pub lower_case: bool,
 }
 
 impl Count {
     /// The key under which a view of `path` is counted.
     pub fn count_key(&self, matched: &Matched, path: &str) -> String {
-        let filled = self.pieces().map(|(text, param)| {
-            [text, param.and_then(|name| matched.param(name)).unwrap_or_default()].concat()
-        });
-        Some(filled.collect::<String>())
-            .filter(|key| !key.is_empty())
-            .unwrap_or_else(|| path.into())
+        let page = page_key(path);
+        // Taking parameters decodes them, and the escapes that are left in a page's key must stay.
+        let escaped = page.replace('%', "%25");
+        let params = self.key.as_ref().map(|_| matched.route.path.capture(&Segments::of(&escaped)));
+        let value = |name| params.iter().flatten().find(|(param, _)| Some(*param) == name);
+        let filled: String = self
+            .pieces()
+            .flat_map(|(text, name)| [text, value(name).map_or("", |(_, value)| value)])
+            .collect();
+        let key = if filled.is_empty() { page } else { filled };
+        if self.lower_case { page_key::to_lower_case(&key) } else { key }
     }
 
     pub(super) fn checks(&self, config: &Config, route: &Route) -> Vec<Checked> {
@@ -114,13 +84,22 @@ pub fn count(
         request.method() == "GET" && matches!(response.status, 200..=205 | 207..=299 | 304);
     if let Some(count) = matched.route.count.as_ref().filter(|_| is_view)
         && let Ok(counter) = app.counters.find(&count.counter)
+        && !page_key::has_dot_segment(&page_key(request.path()))
     {
-        record(cx, request, counter, count.count_key(matched, request.path()));
+        let is_private = super::pages::has_credential(app, request, matched.route);
+        record(app, cx, request, counter, count.count_key(matched, request.path()), is_private);
     }
 }
 
 /// Counts a page view off the response path. `key` can be as long as a URL.
-pub fn record(cx: &Context, request: &Request, counter: Counter, key: String) {
+pub fn record(
+    app: &App,
+    cx: &Context,
+    request: &Request,
+    counter: Counter,
+    key: String,
+    is_private: bool,
+) {
     if !counter.count_bots && !is_by_person(request) {
         return;
     }
@@ -128,30 +107,23 @@ pub fn record(cx: &Context, request: &Request, counter: Counter, key: String) {
         return counter.note_dropped(cx, 1, "a key is over 512 bytes");
     }
     // Not the user agent too, which one client could change to count without end.
-    let visitor = || address::network(address::of(request), IPV6_PREFIX);
+    let visitor = || address::network(address::of(request), address::DEFAULT_IPV6_PREFIX);
     let visitor = counter.knows_visitors().then(visitor);
-    counter.add_view(cx, Add { key, by: 1, visitor, at: cx.now() });
+    if counter.add_view(cx, Add { key, by: 1, visitor, at: cx.now(), is_private }) {
+        app.metrics.ride_along(cx);
+    }
 }
 
 fn is_by_person(request: &Request) -> bool {
-    let is_ahead_of_time = |name| {
-        let purpose = request.header(name).unwrap_or_default().to_ascii_lowercase();
+    let is_ahead_of_time = |purpose: String| {
+        let purpose = purpose.to_ascii_lowercase();
         purpose.contains("prefetch") || purpose.contains("preview")
     };
-    !is_bot(request.header("user-agent").unwrap_or_default())
-        && !["sec-purpose", "purpose"].into_iter().any(is_ahead_of_time)
-}
-
-fn is_bot(mut agent: String) -> bool {
-    agent.make_ascii_lowercase();
-    let agent = agent.as_bytes();
-    // One pass, which a table lets past nearly every position: this runs on every view.
-    agent.array_windows().enumerate().any(|(at, &[first, second])| {
-        let (before, rest) = agent.split_at(at);
-        let seconds = BOT_STARTS.get(usize::from(first % 32)).copied().unwrap_or_default();
-        seconds >> (second % 32) & 1 == 1
-            && BOTS.iter().any(|word| rest.starts_with(word.as_bytes()))
-            // Cubot makes phones.
-            && !before.ends_with(b"cu")
-    })
+    !is_bot(&request.header("user-agent").unwrap_or_default())
+        && !PURPOSE_HEADERS
+            .into_iter()
+            .filter_map(|name| request.header(name))
+            .any(is_ahead_of_time)
+        && !PREFETCH_HEADERS.into_iter().any(|name| request.header(name).is_some())
+        && !request.source().is_verified_bot()
 }

@@ -2,29 +2,15 @@
 
 use chrono::Datelike;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::REDIS_COMMANDS;
+use super::{REDIS_COMMANDS, store};
 use crate::app::App;
 use weir_platform::Context;
-use weir_platform::sql::Statement;
 use weir_platform::time::{self, DAY, HOUR};
 use weir_redis::StoreError;
 
 const HOURS: u64 = 48;
-
-// A total's place is just past the hours.
-const STORED: &str = "
-    SELECT key, hour - ?2 AS place, count FROM counter_series
-    WHERE counter = ?1 AND span = 1 AND hour >= ?2 AND hour < ?2 + ?3
-    UNION ALL SELECT key, ?3, total FROM counter_totals WHERE counter = ?1";
-
-#[derive(Deserialize)]
-struct Row {
-    key: String,
-    place: usize,
-    count: i64,
-}
 
 #[derive(Serialize, JsonSchema)]
 pub struct History {
@@ -44,15 +30,16 @@ pub struct MetricSeries {
     pub values: Vec<i64>,
 }
 
-/// Takes three queries however many figures there are.
+/// Takes four queries however many figures there are.
 pub async fn read(app: &'static App, cx: &Context) -> Result<History, StoreError> {
     let (now, figures) = (cx.now(), super::figures(app.config));
     let hours = (now / HOUR + 1).saturating_sub(HOURS)..now / HOUR + 1;
-    let stored = cx.sql(
-        Statement::new(STORED).bind(app.counters.internal().name).bind(hours.start).bind(HOURS),
-    );
-    let stored = stored.await?.decode::<Row>()?;
-    let totals = super::totals(app, cx, &figures).await?;
+    let today = now / DAY;
+    let month = (today - u64::from(time::to_date(now).day0())) * 24..(today + 1) * 24;
+    let counter = app.counters.internal();
+    let stored = store::flushed(cx, counter.name, hours.start, HOURS).await?;
+    let totals = super::counted(app, cx, &figures).await?;
+    let running = store::running_totals(cx, hours.start.min(month.start) - 1).await?;
 
     let mut all = Vec::new();
     for (figure, total) in figures.iter().zip(totals.values) {
@@ -67,19 +54,21 @@ pub async fn read(app: &'static App, cx: &Context) -> Result<History, StoreError
         if let Some(current) = values.last_mut() {
             *current += unflushed;
         }
+        for (value, hour) in values.iter_mut().zip(hours.clone()) {
+            *value += running.at(hour, &figure.key) - running.at(hour - 1, &figure.key);
+        }
         if values.iter().any(|value| *value != 0) {
             all.push(MetricSeries { metric: figure.metric[0], label: figure.label, values });
         }
     }
 
-    let today = now / DAY;
-    let month = (today - u64::from(time::to_date(now).day0())) * 24..(today + 1) * 24;
     let key = super::key(REDIS_COMMANDS, "");
-    let days = app.counters.internal().series(cx, Some(&key), month).await?;
+    let uncounted = running.latest(&key) - running.at(month.start - 1, &key);
+    let days = counter.series(cx, Some(&key), month).await?;
     Ok(History {
         from: time::to_rfc3339(hours.start * HOUR),
         series: all,
-        redis_commands: days.counts.iter().map(|(_, count)| count).sum(),
+        redis_commands: days.counts.iter().map(|(_, count)| count).sum::<i64>() + uncounted,
         degraded: totals.degraded || days.degraded,
     })
 }

@@ -1,4 +1,7 @@
-//! An isolate's counts, and when they are worth the commands that sending them costs.
+//! Gets an isolate's tallies out of its memory without adding to the Redis bill.
+//!
+//! They ride on a page view's append where there is one. A large number get an append of their
+//! own, and the rest go to D1.
 
 use std::cell::Cell;
 
@@ -6,32 +9,24 @@ use weir_counter::Counters;
 use weir_platform::Context;
 use weir_platform::metrics::Tallies;
 use weir_platform::single_flight::InFlight;
-use weir_platform::time::{MINUTE, Millis, SECOND};
+use weir_platform::time::{Millis, SECOND};
 use weir_redis::Redis;
 
-/// From the request that calls for a send until that send. Background work ends after 30 s.
-const GATHER_FOR: Millis = 15 * SECOND;
-/// An isolate earns one send in this time, and starts with all that it can save up.
-const EARN_EVERY: Millis = 15 * MINUTE;
-const MAX_SAVED: u64 = 4;
-/// Beside this many events and commands a send costs nothing to speak of, and needs no earning.
-const PLENTY: u64 = 2000;
-/// Fewer wait for `EARN_EVERY`, or isolates that serve one request would multiply the bill.
-const FEW_EVENTS: u64 = 5;
-/// Well above what a send and its flush take, so that they never call for another.
-const FEW_COMMANDS: u64 = 200;
-/// While a send is planned, only one request in this many reads the clock to see if it died.
-const LOOK_EVERY: u32 = 64;
+use super::store;
 
-/// Sends the isolate's tallies to the internal counter.
+/// How long tallies wait for others. An isolate's first wait is short, as it may not live long.
+const FIRST_WAIT: Millis = SECOND;
+const LATER_WAIT: Millis = 15 * SECOND;
+/// Beside this many events, one more command is 2% at most.
+const WORTH_A_COMMAND: u64 = 50;
+/// While a send is planned, only one request in this many reads the clock to see if it died.
+const LOOK_EVERY: u32 = 16;
+
 pub struct Reporter {
     tallies: &'static Tallies,
     counters: &'static Counters,
     redis: &'static Redis,
-    /// When a request first left something unsent, or 0.
-    held_since: Cell<Millis>,
-    /// When the sends so far will have been earned.
-    earned_at: Cell<Millis>,
+    wait: Cell<Millis>,
     planned_send: InFlight,
     requests_until_look: Cell<u32>,
 }
@@ -42,80 +37,65 @@ impl Reporter {
         counters: &'static Counters,
         redis: &'static Redis,
     ) -> Self {
-        let (held_since, earned_at, planned_send, requests_until_look) = Default::default();
-        Self { tallies, counters, redis, held_since, earned_at, planned_send, requests_until_look }
+        let (planned_send, requests_until_look) = Default::default();
+        Self {
+            tallies,
+            counters,
+            redis,
+            wait: FIRST_WAIT.into(),
+            planned_send,
+            requests_until_look,
+        }
     }
 
-    fn has_plenty(&self) -> bool {
-        self.tallies.events().saturating_add(self.tallies.commands()) >= PLENTY
-    }
-
-    fn can_afford(&self, now: Millis) -> bool {
-        self.has_plenty() || self.earned_at.get() <= now + (MAX_SAVED - 1) * EARN_EVERY
-    }
-
-    /// Plans a send if one is called for. Only requests do, so an idle deployment sends nothing.
+    /// Plans a send. On a fresh isolate it does so even with nothing tallied, for the background work.
     pub fn after_request(&'static self, cx: &Context) {
         if let Some(left) = self.requests_until_look.get().checked_sub(1) {
             return self.requests_until_look.set(left);
         }
-        let has_commands = self.tallies.commands() >= FEW_COMMANDS;
-        if self.tallies.events() == 0 && !has_commands {
+        if self.tallies.is_empty() && self.wait.get() != FIRST_WAIT {
             return;
         }
-        let now = cx.now();
-        if self.held_since.get() == 0 {
-            self.held_since.set(now);
-        }
-        if self.planned_send.is_under_way(now) {
+        let wait = self.wait.replace(LATER_WAIT);
+        if !self.planned_send.start(cx.now(), wait + SECOND) {
             return self.requests_until_look.set(LOOK_EVERY);
         }
-        let is_old = now >= self.held_since.get() + EARN_EVERY;
-        if (self.tallies.events() >= FEW_EVENTS || has_commands || is_old) && self.can_afford(now) {
-            self.planned_send.start(now, GATHER_FOR + SECOND);
-            let sender = cx.afresh();
-            cx.spawn(async move {
-                sender.sleep(GATHER_FOR).await;
-                self.planned_send.end();
-                self.requests_until_look.set(0);
-                // A read or cron may have sent it all meanwhile.
-                if self.held_since.get() > 0 {
-                    self.send(&sender);
-                }
-            });
+        let sender = cx.afresh();
+        cx.spawn(async move {
+            sender.sleep(wait).await;
+            self.planned_send.end();
+            self.requests_until_look.set(0);
+            self.send(&sender).await;
+        });
+    }
+
+    /// Adds the tallies to the send that a page view has just started.
+    pub fn ride_along(&self, cx: &Context) {
+        self.tallies.prepay_command();
+        self.counters.internal().add_in_background(cx, self.take());
+    }
+
+    /// Lets the read that follows see this isolate's events.
+    pub fn before_read(&self, cx: &Context) {
+        if self.tallies.events() > 0 && !self.redis.is_down(cx) {
+            self.ride_along(cx);
         }
     }
 
-    /// Lets the flush that follows take this isolate's events along.
-    pub fn before_cron(&'static self, cx: &Context) {
-        if self.tallies.events() > 0 && self.can_afford(cx.now()) {
-            self.send(cx);
+    pub async fn send(&self, cx: &Context) {
+        if self.tallies.events() >= WORTH_A_COMMAND && !self.redis.is_down(cx) {
+            return self.ride_along(cx);
+        }
+        let tallies = self.take();
+        if !tallies.is_empty() && store::add(cx, &tallies).await.is_err() {
+            self.counters.internal().add_in_background(cx, tallies);
         }
     }
 
-    /// Lets the read that follows see this isolate's counts. Reading takes commands too, so those
-    /// alone are sent only as often as the isolate can afford.
-    pub fn before_read(&'static self, cx: &Context) {
-        if self.tallies.events() > 0 || (self.tallies.commands() > 0 && self.can_afford(cx.now())) {
-            self.send(cx);
-        }
-    }
-
-    /// Hands the tallies to the counters, which send them until Redis has answered.
-    fn send(&'static self, cx: &Context) {
-        // Here they can wait out an outage of any length.
-        if self.redis.is_down(cx) {
-            return;
-        }
-        let now = cx.now();
-        if !self.has_plenty() {
-            let earned_at = self.earned_at.get().max(now) + EARN_EVERY;
-            self.earned_at.set(earned_at.min(now + MAX_SAVED * EARN_EVERY));
-        }
-        self.held_since.set(0);
+    fn take(&self) -> Vec<(String, i64)> {
         let tallies = self.tallies.take().into_iter();
-        let pairs =
-            tallies.map(|tally| (super::key(tally.metric, tally.label), tally.count.cast_signed()));
-        self.counters.internal().add_in_background(cx, pairs.collect());
+        tallies
+            .map(|tally| (super::key(tally.metric, tally.label), tally.count.cast_signed()))
+            .collect()
     }
 }

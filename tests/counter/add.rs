@@ -1,4 +1,5 @@
 use serde_json::{Value, json};
+use weir_counter::MAX_BY;
 use weir_platform::time::{self, DAY, HOUR, MINUTE};
 
 use crate::support::{Fault, START, Sent};
@@ -70,17 +71,6 @@ fn dedupe_holds_across_clocks_and_goes_by_the_time_of_the_event() {
 }
 
 #[test]
-fn dedupe_goes_on_past_a_full_hash_of_marks() {
-    let (world, isolate) = start();
-    let visit = |visitor| add(&isolate, "views", json!({ "key": "a", "visitor": visitor }));
-    visit("ann");
-    let marks = world.keys("*:seen:*");
-    world.redis(&["HSET", &marks[0], "#count", "500000"]);
-    assert_eq!(["ann", "bob", "bob"].map(visit), [0, 1, 0]);
-    assert!(world.keys("*:seen:*").len() > marks.len());
-}
-
-#[test]
 fn an_idempotency_key_holds_for_a_day_and_for_one_body() {
     let (world, isolate) = start();
     let send = |by: i64| {
@@ -98,30 +88,31 @@ fn an_idempotency_key_holds_for_a_day_and_for_one_body() {
 }
 
 #[test]
-fn a_total_is_exact_up_to_2_53_and_goes_no_further() {
-    let (world, isolate) = start();
+fn an_add_brings_at_most_10_12_and_a_total_stops_at_2_53() {
+    let (_world, isolate) = start();
     for (key, sign) in [("up", 1), ("down", -1)] {
         let by = |by: i64| post(&isolate, "plain", json!({ "key": key, "by": by * sign })).status;
-        assert_eq!([by(MAX - 2), by(1), by(2)], [200, 200, 400]);
-        flush(&isolate);
-        assert_eq!(by(2), 400, "against D1's total");
-        world.redis(&["FLUSHALL"]);
-        assert_eq!(by(2), 400, "after a wipe");
+        isolate.api(
+            "PUT",
+            "/counters/plain",
+            json!({ "key": key, "value": (MAX - MAX_BY - 1) * sign }),
+        );
+        assert_eq!([by(MAX_BY + 1), by(MAX_BY)], [400, 200]);
         assert_eq!(total(&isolate, "plain", key), (MAX - 1) * sign);
-        assert_eq!([by(1), by(1), by(-3)], [200, 400, 200]);
-        flush(&isolate);
-        assert_eq!(total(&isolate, "plain", key), (MAX - 3) * sign);
+        by(5);
+        for _ in 0..2 {
+            assert_eq!(total(&isolate, "plain", key), MAX * sign);
+            flush(&isolate);
+        }
     }
-    let refused = post(&isolate, "plain", json!([{ "key": "a" }, { "key": "up", "by": 9 }]));
-    assert_eq!(refused.json()["field"], "[1].by");
-    assert_eq!(total(&isolate, "plain", "a"), 0);
 }
 
 #[test]
 fn huge_adds_that_cancel_out_leave_the_total_exact() {
     let (_world, isolate) = start();
     let earlier = time::to_rfc3339(START - HOUR);
-    let pair = [json!({ "key": "a", "by": MAX }), json!({ "key": "a", "by": -MAX, "at": earlier })];
+    let pair =
+        [json!({ "key": "a", "by": MAX_BY }), json!({ "key": "a", "by": -MAX_BY, "at": earlier })];
     let adds = pair.iter().cycle().take(998).cloned().chain([json!({ "key": "a", "by": 5 })]);
     add(&isolate, "plain", adds.collect());
     flush(&isolate);
@@ -175,18 +166,16 @@ fn hostile_keys_stay_distinct_in_redis_and_in_sql() {
 #[test]
 fn a_full_buffer_refuses_new_keys_until_it_is_flushed() {
     let (world, isolate) = start();
-    for (tally, limit) in [("#keys", "1500000"), ("#bytes", "67108864")] {
-        add(&isolate, "plain", json!({ "key": "old" }));
-        world.redis(&["HSET", "weir:counters", tally, limit]);
-        let refused = post(&isolate, "plain", json!({ "key": "new" }));
-        assert!(refused.status == 503 && refused.text().contains("1,500,000 pending keys"));
-        add(&isolate, "plain", json!({ "key": "old" }));
-        flush(&isolate);
-        flush(&isolate);
-        add(&isolate, "plain", json!({ "key": "new" }));
-        flush(&isolate);
+    add_keys(&isolate, 0..30);
+    world.redis(&["HSET", "weir:counters", "#bytes", "67108864"]);
+    for new in [json!(vec![json!({ "key": "new" }); 30]), json!({ "key": "new" })] {
+        let refused = post(&isolate, "plain", new);
+        assert!(refused.status == 503 && refused.text().contains("64 MiB"));
     }
-    assert_eq!((total(&isolate, "plain", "old"), total(&isolate, "plain", "new")), (4, 2));
+    add_keys(&isolate, 0..30);
+    flush(&isolate);
+    add(&isolate, "plain", json!({ "key": "new" }));
+    assert_eq!((total(&isolate, "plain", "k0"), total(&isolate, "plain", "new")), (2, 1));
 }
 
 #[test]
@@ -214,16 +203,28 @@ fn without_sql_adds_go_on_and_reads_get_503() {
 }
 
 #[test]
-fn concurrent_adds_cost_what_one_does_and_only_the_buffer_lasts() {
+fn a_lone_add_is_one_command_and_concurrent_ones_share_a_few() {
     let (world, isolate) = start();
-    add_keys(&isolate, 0..1);
+    add_keys(&isolate, 0..30);
     let before = world.billed_commands();
+    add(&world.isolate(), "plain", json!({ "key": "a" }));
+    assert_eq!(world.billed_commands() - before, 1);
     let send =
         |n| isolate.start(Sent::api("POST", "/counters/plain", json!({ "key": format!("k{n}") })));
     let pending: Vec<_> = (0..100).map(send).collect();
     assert!(pending.into_iter().all(|one| one.wait().status == 200));
-    assert_eq!(world.billed_commands() - before, 5);
+    assert_eq!(world.billed_commands() - before, 1 + 6);
+}
+
+#[test]
+fn the_log_stays_short_without_cron_and_marks_are_removed_in_time() {
+    let (world, isolate) = start();
+    (0..2000).for_each(|_| _ = add(&isolate, "plain", json!({ "key": "a" })));
+    assert!(world.redis(&["XLEN", "weir:counters:log"]).as_u64().unwrap() < 1000);
+    assert!(world.billed_commands() < 2200, "{}", world.billed_commands());
     add(&isolate, "views", json!({ "key": "a", "visitor": "ann" }));
-    world.age_keys(37 * DAY);
-    assert_eq!(world.keys("*"), ["weir:counters"]);
+    assert_eq!(total(&isolate, "plain", "a"), 2000);
+    world.advance(2 * HOUR);
+    flush(&isolate);
+    assert_eq!(world.redis(&["ZRANGE", "weir:counters:marks", "0", "-1"]), json!(["#version"]));
 }

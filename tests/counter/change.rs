@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 use weir_platform::time::{self, DAY, HOUR};
 
 use crate::support::{API_KEY, Fault, Isolate, START, Sent};
-use crate::{MAX, add, flush, post, start, stored, total, with_key};
+use crate::{MAX, add, flush, start, stored, total, with_key};
 
 fn set(isolate: &Isolate, body: Value) -> u16 {
     isolate.api("PUT", "/counters/plain", body).status
@@ -31,17 +31,17 @@ fn a_set_total_is_held_to_2_53() {
     let (_world, isolate) = start();
     assert_eq!(set(&isolate, json!({ "key": "a", "value": MAX + 1 })), 400);
     assert_eq!(set(&isolate, json!({ "key": "a", "value": MAX })), 200);
-    assert_eq!(post(&isolate, "plain", json!({ "key": "a" })).status, 400);
     assert_eq!(set(&isolate, json!({ "key": "a", "value": -MAX })), 200);
     assert_eq!(total(&isolate, "plain", "a"), -MAX);
 }
 
 #[test]
-fn changes_wait_their_turn_behind_a_dead_flush_and_each_other() {
+fn changes_are_held_up_by_neither_a_dead_flush_nor_each_other() {
     let (world, isolate) = start();
     add(&isolate, "plain", json!({ "key": "0", "by": 100 }));
-    world
-        .on_sql(|sql| if sql.contains("counter_flushes") { Fault::DieBefore } else { Fault::None });
+    world.on_sql(
+        |sql| if sql.contains("INTO counter_totals") { Fault::DieBefore } else { Fault::None },
+    );
     world.isolate().tick();
     world.advance(1000);
     world.fail_sql(Fault::Delay { before: 2, after: 2 });
@@ -68,7 +68,11 @@ fn an_erased_key_leaves_no_trace_and_starts_again() {
     flush(&isolate);
     let keys = "SELECT key FROM counter_series UNION ALL SELECT key FROM counter_totals";
     assert_eq!(world.sql(keys), json!(vec![json!({ "key": "kept" }); 5]));
-    assert_eq!((world.keys("*gone*").len(), world.keys("*kept*").len()), (0, 3));
+    assert_eq!(
+        world.sql("SELECT key FROM counter_uniques"),
+        json!(vec![json!({ "key": "kept" }); 3])
+    );
+    assert!(!world.redis(&["HGETALL", "weir:counters"]).to_string().contains("gone"));
     assert_eq!(add(&isolate, "views", json!({ "key": "gone" })), 1);
     assert_eq!(total(&isolate, "views", "gone"), 1);
 }
@@ -86,18 +90,43 @@ fn only_the_admin_key_sets_or_erases() {
 }
 
 #[test]
-fn a_change_that_d1_missed_is_accepted_and_lands_with_the_next_flush() {
+fn a_change_without_d1_gets_503_and_works_when_it_is_sent_again() {
     let (world, isolate) = start();
     for (method, body, expected) in
         [("PUT", json!({ "key": "a", "value": 7 }), 7), ("DELETE", Value::Null, 0)]
     {
-        world.fail_sql(Fault::Fail);
+        add(&isolate, "plain", json!({ "key": "a" }));
         let path = if body.is_null() { with_key("plain", "a") } else { "/counters/plain".into() };
-        let answer = isolate.api(method, &path, body);
-        assert_eq!((answer.status, &answer.json()["degraded"]), (202, &json!(true)));
-        world.fail_sql(Fault::None);
+        for (fault, status) in [(Fault::Fail, 503), (Fault::LoseReply, 503), (Fault::None, 200)] {
+            world.fail_sql(fault);
+            assert_eq!(isolate.api(method, &path, body.clone()).status, status);
+        }
         flush(&isolate);
         assert_eq!(total(&isolate, "plain", "a"), expected);
+    }
+}
+
+#[test]
+fn a_slow_flush_undoes_no_change() {
+    let changes = [("PUT", json!({ "key": "k0", "value": 7 }), 7), ("DELETE", Value::Null, 0)];
+    for ((method, body, expected), (before, after)) in
+        changes.into_iter().flat_map(|one| [(one.clone(), (100, 0)), (one, (0, 100))])
+    {
+        let (world, isolate) = start();
+        crate::add_keys(&isolate, 0..100);
+        let mut delay = Fault::Delay { before, after };
+        world.on_sql(move |sql| match sql.contains("INTO counter_totals") {
+            true => std::mem::replace(&mut delay, Fault::None),
+            false => Fault::None,
+        });
+        let slow = world.isolate().tick();
+        world.advance(10);
+        add(&isolate, "plain", json!({ "key": "k0", "by": 1000 }));
+        let path = if body.is_null() { with_key("plain", "k0") } else { "/counters/plain".into() };
+        assert_eq!(isolate.api(method, &path, body).status, 200);
+        slow.wait().unwrap();
+        flush(&isolate);
+        assert_eq!((total(&isolate, "plain", "k0"), stored(&world)), (expected, 99 + expected));
     }
 }
 

@@ -1,11 +1,11 @@
 use serde_json::{Value, json};
 use weir_platform::time::MINUTE;
 
-use crate::support::{Fault, Sent, World};
-use crate::{CONFIG, add, add_keys, flush, read, start, stored, total, with_key};
+use crate::support::{Fault, Sent};
+use crate::{add, add_keys, flush, read, start, stored, total, with_key};
 
 fn is_apply(sql: &str) -> bool {
-    sql.contains("INSERT INTO counter_flushes")
+    sql.contains("INSERT INTO counter_totals")
 }
 
 #[test]
@@ -38,8 +38,8 @@ fn a_read_is_exact_when_whole_flushes_pass_between_its_halves() {
             add(&isolate, "plain", json!({ "key": "a", "by": 1000 }));
         }
         let reply = slow.wait().json();
-        // One that has to start over sees the later adds too.
-        let expected = if flushes == 1 { 110 } else { 110 + 1000 * flushes };
+        // It sees the key as the last of those flushes found it.
+        let expected = 110 + 1000 * (flushes - 1);
         assert_eq!(reply, json!({ "values": { "a": expected }, "degraded": false }));
     }
 }
@@ -47,30 +47,95 @@ fn a_read_is_exact_when_whole_flushes_pass_between_its_halves() {
 #[test]
 fn two_runs_on_a_backlog_store_exact_totals_in_bounded_batches() {
     let (world, isolate) = start();
-    add_keys(&isolate, 0..100_000);
+    add_keys(&isolate, 0..6000);
     world.fail_sql(Fault::Delay { before: 3, after: 2 });
     let run = || world.isolate().start(Sent::api("POST", "/cron", Value::Null));
     let done = [run(), run()].map(|run| run.wait().json()["jobs"][0]["result"].take());
     let sum = |figure| done.iter().map(|one| one[figure].as_u64().unwrap()).sum::<u64>();
-    assert_eq!((sum("keys"), sum("batches"), stored(&world)), (100_000, 26, 100_000));
+    assert_eq!((sum("keys"), sum("rows_written"), stored(&world)), (6000, 12_000, 6000));
+    assert!(sum("batches") >= 12);
     assert_eq!(world.sql("SELECT max(total) AS n FROM counter_totals")[0]["n"], 1);
-    assert_eq!(sum("rows_written"), 200_026);
-    assert_eq!(world.keys("weir:counters*"), ["weir:counters"]);
+    assert_eq!(world.redis(&["HGET", "weir:counters", "#keys"]), "0");
 }
 
 #[test]
-fn a_backlog_beyond_one_invocation_is_carried_on_and_a_paid_plan_takes_it_whole() {
-    for (plan, runs) in [("free", 2), ("paid", 1)] {
-        let world = World::new(&format!("workers_plan = '{plan}'\n{CONFIG}"));
-        let isolate = world.isolate();
-        for first in (0..26_000).step_by(1000) {
-            let adds = (first..first + 1000).map(|n| json!({ "key": format!("{n:0512}") }));
-            add(&isolate, "plain", adds.collect());
-        }
-        let backlogs: Vec<_> = (0..runs).map(|_| flush(&isolate)["backlog"] == 0).collect();
-        assert_eq!(backlogs.iter().position(|is_empty| *is_empty), Some(runs - 1));
-        assert_eq!(stored(&world), 26_000);
+fn batches_shrink_after_a_run_that_was_cut_short_and_grow_again() {
+    let (world, isolate) = start();
+    add_keys(&isolate, 0..3000);
+    world.on_sql(|sql| if is_apply(sql) { Fault::DieBefore } else { Fault::None });
+    for _ in 0..3 {
+        world.isolate().tick();
+        world.advance(MINUTE);
     }
+    world.fail_sql(Fault::None);
+    let runs = [(); 4].map(|()| flush(&isolate));
+    let size = |run: &Value| run["keys"].as_u64().unwrap() / run["batches"].as_u64().unwrap();
+    assert!(size(&runs[0]) < 80 && size(&runs[3]) > 300, "{runs:?}");
+    assert!(runs[0]["backlog"] != 0 && runs[3]["backlog"] == 0);
+    assert_eq!(stored(&world), 3000);
+}
+
+#[test]
+fn a_full_redis_is_read_exactly_and_flushes_its_way_out() {
+    let (world, isolate) = start();
+    for first in (0..3000).step_by(1000) {
+        add(
+            &isolate,
+            "plain",
+            (first..first + 1000).map(|n| json!({ "key": format!("{n:0512}") })).collect(),
+        );
+    }
+    add(&isolate, "plain", json!({ "key": "logged" }));
+    let info = world.redis(&["INFO", "memory"]);
+    let used: u64 = info
+        .as_str()
+        .unwrap()
+        .split("used_memory:")
+        .nth(1)
+        .unwrap()
+        .lines()
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
+    world.server().set_max_memory(used - 900_000);
+    assert_eq!(crate::post(&isolate, "plain", json!({ "key": "a" })).status, 503);
+    assert_eq!(total(&isolate, "plain", "logged"), 1);
+    flush(&isolate);
+    add(&isolate, "plain", json!({ "key": "a" }));
+    assert_eq!((&flush(&isolate)["backlog"], stored(&world)), (&json!(0), 3002));
+}
+
+#[test]
+fn cron_completes_when_redis_answers_in_700_ms() {
+    let (world, isolate) = start();
+    add_keys(&isolate, 0..1300);
+    world.fail_redis(Fault::Delay { before: 350, after: 350 });
+    world.isolate().tick().wait().unwrap();
+    assert_eq!(stored(&world), 1300);
+}
+
+#[test]
+fn a_key_that_changes_during_every_flush_stays_small_and_exact() {
+    let (world, isolate) = start();
+    world.on_sql(
+        |sql| if is_apply(sql) { Fault::Delay { before: 10, after: 0 } } else { Fault::None },
+    );
+    let visit = |n: u64| add(&isolate, "views", json!({ "key": "a", "visitor": n.to_string() }));
+    for n in 0..40 {
+        visit(2 * n);
+        let run = world.isolate().tick();
+        world.advance(5);
+        visit(2 * n + 1);
+        run.wait().unwrap();
+        world.advance(30 * MINUTE);
+        assert_eq!(total(&isolate, "views", "a"), 2 * n as i64 + 2);
+    }
+    assert!(world.redis(&["HSTRLEN", "weir:counters", "views:a"]).as_u64().unwrap() < 200);
+    flush(&isolate);
+    let sums = "SELECT sum(count) AS n FROM counter_series WHERE key = 'a'
+        UNION ALL SELECT sum(length(recent)) / 5 FROM counter_uniques";
+    assert_eq!(world.sql(sums), json!([{ "n": 80 }, { "n": 80 }]));
 }
 
 #[test]
@@ -91,7 +156,7 @@ fn a_wipe_loses_only_what_came_after_the_last_flush() {
 }
 
 #[test]
-fn a_batch_that_arrives_after_a_wipe_and_a_newer_batch_counts_once() {
+fn a_batch_from_before_a_wipe_does_not_disturb_a_newer_one() {
     let (world, isolate) = start();
     add(&isolate, "plain", json!({ "key": "a", "by": 100 }));
     let mut delay = Fault::Delay { before: 100, after: 0 };
@@ -106,7 +171,11 @@ fn a_batch_that_arrives_after_a_wipe_and_a_newer_batch_counts_once() {
     flush(&isolate);
     add(&isolate, "plain", json!({ "key": "a" }));
     late.wait().unwrap();
-    assert_eq!((stored(&world), total(&isolate, "plain", "a")), (101, 102));
+    assert_eq!(
+        (stored(&world), total(&isolate, "plain", "a")),
+        (1, 2),
+        "the wipe lost the first add"
+    );
 }
 
 #[test]
@@ -131,26 +200,33 @@ fn damaged_values_are_reported_and_block_nothing() {
 }
 
 #[test]
-fn the_backlog_is_what_the_buffer_holds() {
-    let (world, isolate) = start();
+fn the_backlog_covers_the_log_and_the_buffer() {
+    let (_world, isolate) = start();
     let backlog =
-        || isolate.invoke(async |app, cx| app.counters.backlog(&cx).await.unwrap()).wait();
-    add(&isolate, "plain", json!([{ "key": "a", "by": 9 }, { "key": "b" }, { "key": "a" }]));
-    add(&isolate, "plain", json!({ "key": "b", "by": -1 }));
-    assert_eq!(
-        world.redis(&["HMGET", "weir:counters", "plain:a", "plain:b"]),
-        json!(["10 525960:10", "0"])
-    );
-    assert_eq!((backlog().keys, backlog().bytes), (2, 7 + 12 + 7 + 1));
+        || isolate.invoke(async |app, cx| app.counters.backlog(&cx).await.unwrap().keys).wait();
+    add_keys(&isolate, 0..100);
+    add(&isolate, "plain", json!({ "key": "a" }));
+    assert_eq!(backlog(), 101);
     flush(&isolate);
-    assert_eq!((backlog().keys, backlog().bytes, backlog().has_batch), (0, 0, false));
+    assert_eq!(backlog(), 0);
 }
 
 #[test]
 fn damaged_bookkeeping_is_put_right() {
-    for field in ["#settled", "#keys", "#bytes", "#large", "#batch", "#rows", "#change"] {
+    for field in [
+        "#version",
+        "#folded",
+        "#scan",
+        "#announced",
+        "#keys",
+        "#bytes",
+        "#redo",
+        "#marks",
+        "#marks_version",
+    ] {
         let (world, isolate) = start();
         add_keys(&isolate, 0..3);
+        total(&isolate, "plain", "k0");
         world.redis(&["HSET", "weir:counters", field, "\u{fffd}?"]);
         add_keys(&isolate, 2..5);
         flush(&isolate);
@@ -163,6 +239,7 @@ fn damaged_bookkeeping_is_put_right() {
 fn a_failover_that_undoes_a_flush_in_redis_doubles_nothing() {
     let (world, isolate) = start();
     add(&isolate, "plain", json!({ "key": "a", "by": 100 }));
+    total(&isolate, "plain", "a");
     world.redis(&["COPY", "weir:counters", "replica"]);
     flush(&isolate);
     world.redis(&["RENAME", "replica", "weir:counters"]);

@@ -5,7 +5,10 @@ mod add;
 mod change;
 mod flush;
 mod history;
+mod pages;
 mod public;
+mod released;
+mod stopped;
 mod storm;
 mod views;
 

@@ -96,13 +96,13 @@ fn a_failure_before_or_after_any_step_loses_and_doubles_nothing() {
         countdown.set((steps - 1, fault));
         (steps == 0).then_some(fault)
     });
-    // History, backlog, seal, apply, settle and record; and two more with a batch left over.
-    for step in 0..8 {
+    // History, log, start, scan, apply, settle, note, end and record.
+    for step in 0..9 {
         for fault in FAULTS {
             for leftover in [Fault::None, Fault::DieBefore, Fault::DieAfter] {
                 ledger.add_and_check();
                 if leftover != Fault::None {
-                    plan.set((3, leftover));
+                    plan.set((4, leftover));
                     world.isolate().tick();
                     world.advance(1000);
                 }

@@ -30,37 +30,65 @@ fn views_are_readable_at_once_here_and_within_30_ms_elsewhere() {
 #[test]
 fn a_visitor_is_an_address_or_an_ipv6_network_and_is_never_stored() {
     let (world, isolate) = start();
-    let addresses = ["192.0.2.1", "::ffff:192.0.2.1", "192.0.2.2", "2001:db8::1", "2001:db8::2"];
+    let addresses =
+        ["192.0.2.1", "::ffff:192.0.2.1", "192.0.2.2", "2001:db8::1", "2001:db8:0:5a::2"];
     for address in addresses {
         view(&isolate, "/posts/a", address);
         view(&world.isolate(), "/posts/a", address);
     }
     flush(&isolate);
     assert_eq!(stored(&world), 3);
-    let fields = |key: &String| world.redis(&["HGETALL", key]).to_string();
-    let hashes: String = world.keys("*:seen:*").iter().map(fields).collect();
-    let kept = [hashes, world.keys("*").concat(), world.log()].concat();
+    let marks = |world: &World| world.redis(&["ZRANGE", "weir:counters:marks", "0", "-1"]);
+    view(&isolate, "/posts/b", "192.0.2.1");
+    world.advance(SECOND);
+    let log = world.redis(&["XRANGE", "weir:counters:log", "-", "+"]);
+    let kept = [marks(&world).to_string(), log.to_string(), world.keys("*").concat(), world.log()]
+        .concat();
     assert!(!kept.contains("192.0.2") && !kept.contains("2001:db8"), "{kept}");
 
     let other = World::new(CONFIG).bind("WEIR_SECRET", "another-secret-0123456789-0123456789");
     view(&other.isolate(), "/posts/a", "192.0.2.1");
-    let marks = other.redis(&["HKEYS", &other.keys("*:seen:*")[0]]);
+    flush(&other.isolate());
+    let marks = marks(&other);
     let mut marks = marks.as_array().unwrap().iter().map(|mark| mark.as_str().unwrap());
     let is_receipt = |mark: &str| mark.bytes().all(|byte| byte.is_ascii_hexdigit());
-    assert!(marks.all(|mark| mark == "#count" || is_receipt(mark) || !kept.contains(mark)));
+    assert!(marks.all(|mark| mark == "#version" || is_receipt(mark) || !kept.contains(mark)));
 }
 
 #[test]
-fn a_repeat_view_costs_nothing_and_counts_again_after_the_dedupe() {
+fn a_repeat_view_counts_again_after_the_dedupe() {
     let (world, isolate) = start();
-    view(&isolate, "/posts/a", "192.0.2.1");
-    world.advance(HOUR - 1);
-    let before = world.trips();
-    view(&isolate, "/posts/a", "192.0.2.1");
-    world.advance(1);
-    assert_eq!(world.trips(), before);
-    view(&isolate, "/posts/a", "192.0.2.1");
+    for wait in [HOUR - SECOND, SECOND, 0] {
+        view(&isolate, "/posts/a", "192.0.2.1");
+        world.advance(wait);
+    }
     assert_eq!(total(&isolate, "views", "a"), 2);
+}
+
+#[test]
+fn visitors_cannot_take_the_apis_share_of_redis() {
+    let (world, isolate) = start();
+    view(&isolate, "/posts/old", "192.0.2.1");
+    total(&isolate, "views", "old");
+    let trimmed_at = world.now().to_string();
+    world.redis(&[
+        "HSET",
+        "weir:counters",
+        "#bytes",
+        "33554432",
+        "#marks_count",
+        "400000",
+        "#marks_trimmed_at",
+        &trimmed_at,
+    ]);
+    let marks = world.redis(&["ZCARD", "weir:counters:marks"]);
+    view(&isolate, "/posts/new", "192.0.2.2");
+    view(&isolate, "/posts/old", "192.0.2.2");
+    assert_eq!((total(&isolate, "views", "old"), total(&isolate, "views", "new")), (2, 0));
+    assert_eq!(world.redis(&["ZCARD", "weir:counters:marks"]), marks);
+    assert!(world.log().contains("views: too many counts are waiting"));
+    let visit = || add(&isolate, "views", json!({ "key": "new", "visitor": "ann" }));
+    assert_eq!([visit(), visit()], [1, 0]);
 }
 
 #[test]
@@ -73,13 +101,14 @@ fn bots_and_prefetches_count_only_with_count_bots() {
         ("user-agent", "Mozilla/5.0 HeadlessChrome/120.0"),
         ("sec-purpose", "prefetch;prerender"),
         ("purpose", "Prefetch"),
+        ("next-router-prefetch", "1"),
     ];
     for (index, (name, value)) in headers.into_iter().enumerate() {
         for path in ["/plain/a", "/posts/a"] {
             isolate.send(Sent::get(path).ip(&format!("192.0.2.{index}")).header(name, value));
         }
     }
-    assert_eq!((total(&isolate, "plain", "a"), total(&isolate, "views", "a")), (0, 5));
+    assert_eq!((total(&isolate, "plain", "a"), total(&isolate, "views", "a")), (0, 6));
 }
 
 #[test]
@@ -157,7 +186,12 @@ fn weir_keeps_a_counter_of_its_own() {
         app.counters
             .internal()
             .add_in_background(&cx, vec![("hits".into(), 2), ("hits".into(), 3)]);
-        app.counters.internal().totals(&cx, &["hits"]).await.unwrap().values
+        app.counters
+            .internal()
+            .totals(&cx, &["hits"], weir_counter::Audience::KeyHolder)
+            .await
+            .unwrap()
+            .values
     };
     assert_eq!(isolate.invoke(count).wait(), [5]);
     flush(&isolate);

@@ -75,15 +75,3 @@ fn a_job_that_kills_its_run_goes_last_and_is_reported_once_its_lease_ends() {
     }
     assert_eq!(world.origin_calls().len(), 1);
 }
-
-#[test]
-fn a_lease_whose_reply_was_lost_is_released() {
-    let world = World::new(CONFIG);
-    world.on_redis(|body| match body.contains(r#""acquire","#) && body.contains("popular") {
-        true => Fault::LoseReply,
-        false => Fault::None,
-    });
-    run_all(&world.isolate());
-    world.fail_redis(Fault::None);
-    assert!(run_all(&world.isolate()).contains(&"ranking:popular=ok".into()));
-}

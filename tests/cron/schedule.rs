@@ -110,18 +110,20 @@ fn more_jobs_than_one_invocation_allows_take_turns() {
 }
 
 #[test]
-fn an_idle_deployment_uses_under_half_of_the_free_allowances() {
+fn an_idle_deployment_uses_under_60_000_commands_a_month() {
     let config = "[counters.views]\ndedupe = '1h'\nuniques = true\npublic = true\n\
                   [rankings.popular]\ncounter = 'views'\nwindow = '7d'\nevery = '5m'";
     let world = World::new(config);
     let changes = || world.sql("SELECT total_changes() AS n")[0]["n"].as_u64().unwrap();
-    let before = changes();
+    world.isolate().tick().wait().unwrap();
+    let (before, billed) = (changes(), world.billed_commands());
     for _ in 0..60 {
         world.isolate().tick().wait().unwrap();
         world.advance(MINUTE);
     }
-    let (commands, rows) = (world.billed_commands() * 24 * 31, (changes() - before) * 24);
-    assert!(commands < 500_000 / 2 && rows < 100_000 / 2, "{commands} a month, {rows} a day");
+    let (commands, rows) =
+        ((world.billed_commands() - billed) * 24 * 31, (changes() - before) * 24);
+    assert!(commands < 60_000 && rows < 100_000 / 2, "{commands} a month, {rows} a day");
 }
 
 #[test]

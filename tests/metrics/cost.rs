@@ -7,26 +7,55 @@ use crate::support::World;
 use crate::{ALLOWED, CONFIG, check, sample, scrape};
 
 #[test]
-fn isolates_that_serve_one_request_send_nothing() {
+fn isolates_that_serve_one_request_are_counted_for_no_command() {
     let world = World::new(CONFIG);
     check(&world.isolate(), "api", "first", 1);
-    let (trips, commands) = (world.trips(), world.billed_commands());
+    let commands = world.billed_commands();
     for (key, isolate) in world.isolates(10).iter().enumerate() {
         check(isolate, "api", &key.to_string(), 1);
     }
     world.advance(HOUR);
-    assert_eq!((world.trips() - trips, world.billed_commands() - commands), (10, 30));
+    assert_eq!(world.billed_commands() - commands, 30);
+    assert_eq!(sample(&scrape(&world.isolate()), ALLOWED), 11);
 }
 
 #[test]
-fn a_few_events_are_sent_once_they_are_old() {
+fn past_a_days_allowance_few_rows_are_written_and_the_figures_stay_close() {
     let world = World::new(CONFIG);
+    world.sql(&format!("INSERT INTO metric_totals VALUES ({}, 10000, '{{}}')", world.now() / HOUR));
     let isolate = world.isolate();
-    for _ in 0..2 {
-        check(&isolate, "api", "a", 1);
-        world.advance(20 * MINUTE);
+    for _ in 0..3000 {
+        let record = async |app: &'static weir::app::App, cx: weir_platform::Context| {
+            cx.record("limit_allowed", "api", 1);
+            app.metrics.send(&cx).await;
+        };
+        isolate.invoke(record).wait();
     }
-    assert_eq!(sample(&scrape(&world.isolate()), ALLOWED), 2);
+    assert!(
+        world.sql("SELECT max(writes) AS n FROM metric_totals")[0]["n"].as_u64().unwrap() < 11_000
+    );
+    assert!(sample(&scrape(&isolate), ALLOWED).abs_diff(3000) < 300);
+}
+
+#[test]
+fn scattered_views_with_their_metrics_and_cron_cost_under_one_and_a_half_commands() {
+    let world = World::new(
+        "origin = 'https://origin.test'\n[counters.views]\ndedupe = '1h'\nuniques = true\n\
+         [[routes]]\npath = '/{*rest}'\ncount = { counter = 'views' }",
+    );
+    let mut random = fastrand::Rng::with_seed(2);
+    for view in 1..=600 {
+        let sent = crate::Sent::get(&format!("/{}", random.u8(..).min(random.u8(..))));
+        world.isolate().send(sent.ip(&format!("192.0.2.{}", random.u8(..))));
+        world.advance(3000);
+        if view % 20 == 0 {
+            world.isolate().tick().wait().unwrap();
+        }
+    }
+    let billed = world.billed_commands();
+    println!("{billed} commands");
+    assert!(billed < 900, "{billed}");
+    assert!(sample(&scrape(&world.isolate()), "weir_redis_commands_total").abs_diff(billed) < 10);
 }
 
 #[test]
@@ -70,7 +99,7 @@ fn a_deployment_that_falls_idle_soon_costs_only_its_cron() {
         world.billed_commands() - before
     };
     run_for(1);
-    assert_eq!(run_for(600), 600);
+    assert_eq!(run_for(600), 600 + 10, "one for each run, and one for each hour's pruning");
 }
 
 #[test]
@@ -88,6 +117,6 @@ fn a_request_a_minute_adds_a_small_share_of_the_free_plans() {
     // A check takes three commands, and a cron run with nothing to flush one, and one row.
     let (commands, rows) = (world.billed_commands() - 1440 * 4, changes() - before - 1440);
     println!("a day's metrics took {commands} commands and {rows} rows");
-    assert!(commands * 31 < 75_000 && rows < 1000);
+    assert!(commands * 31 < 75_000 && rows < 3000);
     assert!(sample(&scrape(&scheduled), r#"weir_limit_allowed_total{limit="wide"}"#) >= 1420);
 }

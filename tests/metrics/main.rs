@@ -91,7 +91,11 @@ fn the_count_of_commands_is_what_redis_would_bill() {
         isolate.api("POST", "/locks", json!({ "key": key.to_string(), "ttl_ms": 1000 }));
     }
     let billed = world.billed_commands();
-    assert_eq!(sample(&scrape(&isolate), "weir_redis_commands_total"), billed);
+    assert_eq!(
+        sample(&scrape(&isolate), "weir_redis_commands_total"),
+        billed + 1,
+        "with the one that sends it"
+    );
 }
 
 #[test]

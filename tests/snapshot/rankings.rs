@@ -112,21 +112,31 @@ fn random_sales_rank_as_a_model_does() {
 }
 
 #[test]
-fn a_rebuild_reads_its_window_by_index() {
-    let world = World::new(CONFIG);
-    let seen = std::rc::Rc::new(std::cell::RefCell::new(Vec::new()));
-    let queries = seen.clone();
-    world.on_sql(move |sql| {
-        queries.borrow_mut().extend(sql.contains("GROUP BY").then(|| sql.to_owned()));
-        Fault::None
-    });
-    world.isolate().tick().wait().unwrap();
-    let queries: Vec<_> = seen.take().into_iter().filter(|sql| sql.contains("score")).collect();
-    assert_eq!(queries.len(), 2);
-    for sql in queries {
-        let plan = world.sql(&format!("EXPLAIN QUERY PLAN {}", sql.replace('?', ""))).to_string();
-        assert!(plan.contains("USING PRIMARY KEY (counter=? AND span=? AND hour"), "{plan}");
+fn a_moving_window_stays_exact_through_late_adds_and_erasures() {
+    let world = World::new(&CONFIG.replace("7d", "6h"));
+    let (isolate, mut random, mut sold) =
+        (world.isolate(), fastrand::Rng::with_seed(5), Vec::new());
+    for _ in 0..80 {
+        let longest = if random.u8(..10) == 0 { 9 * HOUR } else { HOUR };
+        world.advance(random.u64(..longest));
+        let key = ["a", "b", "c\"\n", "d"][random.usize(..4)];
+        if random.u8(..15) == 0 {
+            isolate.api("DELETE", "/counters/sales?key=a", Value::Null);
+            sold.retain(|(key, _, _)| *key != "a");
+        }
+        let (by, ago) =
+            (random.i64(-2..6), if random.u8(..5) == 0 { random.u64(..8 * HOUR) } else { 0 });
+        sell(&isolate, &[(key, by, ago)]);
+        sold.push((key, by, (world.now() - ago) / HOUR));
+        let mut model = std::collections::BTreeMap::<_, i64>::new();
+        for (key, by, _) in sold.iter().filter(|(_, _, hour)| hour + 6 > world.now() / HOUR) {
+            *model.entry(key).or_default() += by;
+        }
+        let mut model: Vec<_> = model.into_iter().filter(|(_, score)| *score != 0).collect();
+        model.sort_by_key(|(_, score)| -score);
+        assert_eq!(scores(&isolate, "week"), json!(model));
     }
+    assert_eq!(world.sql("SELECT count(scores) AS n FROM counter_windows")[0]["n"], 1);
 }
 
 #[test]
@@ -134,8 +144,12 @@ fn an_outage_shows_the_last_good_copy_with_its_age() {
     let (world, isolate) = built(&[("a", 1, 0)]);
     world.advance(2 * MINUTE);
     world.fail_redis(Fault::Fail);
-    let (before, cold) = (world.queries(), world.isolate());
-    world.fail_sql(Fault::Delay { before: 20, after: 0 });
+    let (reads, cold) = (std::rc::Rc::new(std::cell::Cell::new(0)), world.isolate());
+    let counted = reads.clone();
+    world.on_sql(move |sql| {
+        counted.update(|count| count + u8::from(sql.contains("FROM snapshots")));
+        Fault::Delay { before: 20, after: 0 }
+    });
     let pending: Vec<_> = (0..50).map(|_| cold.start(Sent::get("/top.json"))).collect();
     for answer in pending.into_iter().map(|one| one.wait()) {
         assert_eq!(
@@ -146,7 +160,7 @@ fn an_outage_shows_the_last_good_copy_with_its_age() {
     }
     world.advance(4 * SECOND);
     assert_eq!(ranking(&cold, "week")["built_at"], time::to_rfc3339(START));
-    assert_eq!(world.queries() - before, 1);
+    assert_eq!(reads.get(), 1);
 
     world.fail_sql(Fault::Fail);
     assert_eq!(scores(&isolate, "week"), json!([["a", 1]]), "from memory");
@@ -173,14 +187,13 @@ fn a_lost_or_damaged_copy_comes_back_from_sql() {
 }
 
 #[test]
-fn a_route_revalidates_by_etag_and_asks_redis_once_a_second() {
+fn a_route_revalidates_by_etag() {
     let (world, isolate) = built(&[("a", 1, 0)]);
     let reader = world.isolate();
     let etag = reader.send(Sent::get("/top.json")).header("etag").unwrap().to_owned();
     let again =
         || reader.send(Sent::get("/top.json").header("if-none-match", &format!("\"x\", W/{etag}")));
-    let before = world.trips();
-    assert_eq!((again().status, again().body.len(), world.trips()), (304, 0, before));
+    assert_eq!((again().status, again().body.len()), (304, 0));
     world.advance(SECOND);
     sell(&isolate, &[("b", 2, 0)]);
     assert_eq!(again().json()["items"][0]["key"], "b");

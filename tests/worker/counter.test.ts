@@ -78,9 +78,10 @@ test("D1 keeps hostile keys apart, and writes two rows for each key", async () =
 });
 
 test("a total passes through D1 exactly at 2^53, and can be set and erased", async () => {
-  assert.equal((await add({ key: "large", by: 2 ** 53 - 1 })).status, 200);
+  await weir.admin("PUT", "/counters/plain", { key: "large", value: 2 ** 53 - 1 - 1e12 });
+  assert.equal((await add({ key: "large", by: 1e12 })).status, 200);
   await flush();
-  assert.equal((await add({ key: "large", by: 2 })).status, 400);
+  assert.equal((await add({ key: "large", by: 1e12 + 1 })).status, 400);
   assert.equal(await total("large"), 2 ** 53 - 1);
   assert.equal((await weir.admin("PUT", "/counters/plain", { key: "large", value: 7 })).status, 200);
   assert.equal(await total("large"), 7);

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 use weir_counter::config::Retention;
-use weir_counter::{KeyTotal, Ranked, Scoring};
+use weir_counter::{Audience, KeyTotal, Ranked, Scoring};
 use weir_platform::http::Response;
 use weir_platform::time::{self, DAY, HOUR, Millis};
 
@@ -107,7 +107,9 @@ pub(super) async fn top(call: Call) -> Answer {
         None => Scoring::AllTime,
     };
     let degraded = !counter.catch_up(cx).await;
-    let items = counter.top(cx, scoring, query.get("limit").unwrap_or(DEFAULT_TOP)).await?;
+    let items = counter
+        .top(cx, scoring, query.get("limit").unwrap_or(DEFAULT_TOP), Audience::KeyHolder)
+        .await?;
     Ok(Response::json(200, &TopReply { items, degraded }).degraded_if(degraded))
 }
 

@@ -9,10 +9,9 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use weir_counter::MAX_TOTAL;
-use weir_counter::add::{Add, AddError, Receipt};
-use weir_counter::flush::ChangeError;
+use weir_counter::add::{Add, AddError};
 use weir_counter::read::Totals;
+use weir_counter::{MAX_BY, MAX_TOTAL};
 use weir_platform::http::Response;
 use weir_platform::idempotency::RequestId;
 use weir_platform::input::{Key, Whole};
@@ -21,7 +20,7 @@ use weir_platform::{Invalid, json};
 
 use self::history::{KeysReply, SeriesReply, TopReply, UniquesReply};
 use self::range::{FROM, TO};
-use super::{Answer, Call, Endpoint, OneOrMany, Param, accepted, endpoint, ok};
+use super::{Answer, Call, Endpoint, OneOrMany, Param, endpoint, ok};
 use crate::problem::Problem;
 
 pub const ENDPOINTS: &[Endpoint] = &[
@@ -32,15 +31,11 @@ pub const ENDPOINTS: &[Endpoint] = &[
         .query(&[Param::KEY.up_to(MAX_ITEMS)])
         .describe(|op| op.key_unless_public().reply::<ReadReply>(200, "Totals")),
     endpoint!(PUT "/counters/{name}", Admin, "setTotals", set).describe(|op| {
-        op.one_or_many::<CounterSetRequest>(MAX_ITEMS)
-            .reply::<CounterSetReply>(200, "Replaced")
-            .reply::<CounterSetReply>(202, "Left to the next flush")
+        op.one_or_many::<CounterSetRequest>(MAX_ITEMS).reply::<CounterSetReply>(200, "Replaced")
     }),
-    endpoint!(DELETE "/counters/{name}", Admin, "eraseKey", erase).query(&[Param::KEY]).describe(
-        |op| {
-            op.reply::<EraseReply>(200, "Erased").reply::<EraseReply>(202, "Left to the next flush")
-        },
-    ),
+    endpoint!(DELETE "/counters/{name}", Admin, "eraseKey", erase)
+        .query(&[Param::KEY])
+        .describe(|op| op.reply::<EraseReply>(200, "Erased")),
     endpoint!(GET "/counters/{name}/series", Api, "getSeries", history::series)
         .query(&[
             Param::key("key").meaning("Default: the sum of all keys"),
@@ -72,17 +67,6 @@ pub const ENDPOINTS: &[Endpoint] = &[
 
 const LIMIT: Param = Param::number("limit", 1, MAX_ITEMS as u64);
 
-type Amount = Whole<{ -MAX_TOTAL }, MAX_TOTAL>;
-
-impl From<ChangeError> for Problem {
-    fn from(error: ChangeError) -> Self {
-        match error {
-            ChangeError::Contended => Self::new(409, error),
-            ChangeError::Store(error) => error.into(),
-        }
-    }
-}
-
 /// In one add, read or set.
 pub const MAX_ITEMS: usize = 1000;
 /// How far a caller's clock may be ahead.
@@ -94,7 +78,7 @@ const MAX_AHEAD: Millis = 5 * MINUTE;
 pub struct AddRequest {
     pub key: Key,
     /// May be negative. Default: 1.
-    pub by: Option<Amount>,
+    pub by: Option<Whole<{ -MAX_BY }, MAX_BY>>,
     /// Who it was, for `dedupe` and `uniques`. Only a keyed hash of it leaves the Worker.
     pub visitor: Option<Key>,
     /// When it happened, in RFC 3339. Default: now.
@@ -121,14 +105,14 @@ pub struct ReadReply {
 #[serde(deny_unknown_fields)]
 pub struct CounterSetRequest {
     pub key: Key,
-    pub value: Amount,
+    pub value: Whole<{ -MAX_TOTAL }, MAX_TOTAL>,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub struct CounterSetReply {
     /// How many totals were given.
     pub set: usize,
-    /// The change is held in Redis, and takes effect with the next flush at the latest.
+    /// Always false: without Redis or D1 the call gets 503.
     pub degraded: bool,
 }
 
@@ -136,7 +120,7 @@ pub struct CounterSetReply {
 pub struct EraseReply {
     /// Always true, whether or not the key had been counted.
     pub erased: bool,
-    /// The change is held in Redis, and takes effect with the next flush at the latest.
+    /// Always false: without Redis or D1 the call gets 503.
     pub degraded: bool,
 }
 
@@ -154,36 +138,37 @@ impl AddRequest {
             }
         };
         let by = self.by.map_or(1, Whole::signed);
-        Ok(Add { key: self.key.into(), by, visitor: self.visitor.map(String::from), at })
+        Ok(Add {
+            key: self.key.into(),
+            by,
+            visitor: self.visitor.map(String::from),
+            at,
+            is_private: false,
+        })
     }
 }
 
 async fn add(call: Call) -> Answer {
     let (cx, secrets, counter) = (&call.cx, call.app.secrets, call.app.counters.find(&call.name)?);
     let body: OneOrMany<AddRequest> = call.one_or_many(MAX_ITEMS, Call::MAX_JSON_BYTES).await?;
-    let receipt = match call.idempotency_key()? {
-        // Keyed, because the body may name visitors.
-        Some(key) => Receipt::Callers(RequestId::from_caller(
+    // Keyed, because the body may name visitors.
+    let id = call.idempotency_key()?.map(|key| {
+        RequestId::from_caller(
             secrets.hash(&[&key]),
             secrets.hash(&[&json::to_string(&body.items)]),
-        )),
-        None => Receipt::brief(cx),
-    };
-    let (is_array, now) = (body.is_array, cx.now());
+        )
+    });
+    let now = cx.now();
     let adds = body.try_map(|item| item.into_add(now))?;
-    let outcomes = counter.add(cx, &adds, &receipt).await.map_err(|error| match error {
-        AddError::TooLarge(index) if is_array => {
-            Problem::invalid(format!("[{index}].by"), error.to_string())
-        }
-        AddError::TooLarge(_) => Problem::invalid("by", error.to_string()),
+    let counted = counter.add(cx, &adds, id.as_ref()).await.map_err(|error| match error {
         AddError::Full => Problem::outage(error),
         AddError::KeyReused(error) => error.into(),
-        AddError::Store(error) => {
+        AddError::Redis(error) => {
             cx.record("degraded", "counter", 1);
             error.into()
         }
     })?;
-    ok(&AddReply { counted: outcomes.counted().filter(|is_counted| *is_counted).count() })
+    ok(&AddReply { counted })
 }
 
 async fn read(call: Call) -> Answer {
@@ -191,7 +176,7 @@ async fn read(call: Call) -> Answer {
     let read = async {
         call.query.key()?;
         let keys: Vec<&str> = call.query.all("key").collect();
-        let Totals { values, degraded } = counter.totals(&call.cx, &keys).await?;
+        let Totals { values, degraded } = counter.totals(&call.cx, &keys, reader.audience).await?;
         let values = keys.into_iter().map(String::from).zip(values).collect();
         Ok((Response::json(200, &ReadReply { values, degraded }), degraded))
     };
@@ -203,11 +188,11 @@ async fn set(call: Call) -> Answer {
     let body: OneOrMany<CounterSetRequest> =
         call.one_or_many(MAX_ITEMS, Call::MAX_JSON_BYTES).await?;
     let totals: Vec<_> = body.items.iter().map(|item| (&*item.key, item.value.signed())).collect();
-    let degraded = counter.set_totals(&call.cx, &totals).await?;
-    accepted(&CounterSetReply { set: totals.len(), degraded }, degraded)
+    counter.set_totals(&call.cx, &totals).await?;
+    ok(&CounterSetReply { set: totals.len(), degraded: false })
 }
 
 async fn erase(call: Call) -> Answer {
-    let degraded = call.app.counters.find(&call.name)?.erase(&call.cx, &call.query.key()?).await?;
-    accepted(&EraseReply { erased: true, degraded }, degraded)
+    call.app.counters.find(&call.name)?.erase(&call.cx, &call.query.key()?).await?;
+    ok(&EraseReply { erased: true, degraded: false })
 }

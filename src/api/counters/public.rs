@@ -1,6 +1,6 @@
 //! What a static site can do with no key: read totals, show a badge, and send a beacon.
 
-use weir_counter::Counter;
+use weir_counter::{Audience, Counter};
 use weir_platform::http::{Body, Response};
 
 use super::badge;
@@ -11,7 +11,7 @@ use crate::problem::Problem;
 /// Who may see an answer.
 pub(super) struct Reader {
     is_public: bool,
-    has_key: bool,
+    pub audience: Audience,
 }
 
 /// A caller with no key cannot tell a private counter from one that does not exist.
@@ -19,7 +19,8 @@ pub(super) fn find_readable(call: &Call) -> Result<(Counter, Reader), Problem> {
     let counter = call.app.counters.find(&call.name);
     let is_public = counter.as_ref().is_ok_and(|counter| counter.public);
     let access = call.require(Access::Api);
-    let reader = Reader { is_public, has_key: access.is_ok() };
+    let audience = if access.is_ok() { Audience::KeyHolder } else { Audience::Anyone };
+    let reader = Reader { is_public, audience };
     if !is_public {
         access?;
     }
@@ -28,10 +29,10 @@ pub(super) fn find_readable(call: &Call) -> Result<(Counter, Reader), Problem> {
 
 impl Reader {
     /// Takes the response and whether it is degraded. A page's script can read a problem too.
-    pub fn finish(self, answer: Result<(Response, bool), Problem>) -> Response {
+    pub fn finish(&self, answer: Result<(Response, bool), Problem>) -> Response {
         let response = match answer {
             Ok((response, true)) => response.degraded_if(true),
-            Ok((response, false)) if self.has_key => response,
+            Ok((response, false)) if self.audience == Audience::KeyHolder => response,
             Ok((response, false)) => response.with("cache-control", "public, max-age=10"),
             Err(problem) => problem.into(),
         };
@@ -48,7 +49,7 @@ pub(super) async fn badge(call: Call) -> Answer {
             let limit = format!("may have {} characters at most", badge::MAX_LABEL_CHARS);
             return Err(Problem::invalid("label", limit));
         }
-        let totals = counter.totals(&call.cx, &[&query.key()?]).await?;
+        let totals = counter.totals(&call.cx, &[&query.key()?], reader.audience).await?;
         let picture = badge::svg(label, totals.values.first().copied().unwrap_or_default());
         let response = Response::text(200, "image/svg+xml", picture);
         Ok((response.with("content-security-policy", "default-src 'none'"), totals.degraded))
@@ -69,7 +70,8 @@ pub(super) async fn beacon(call: Call) -> Answer {
         let limit = app.limits.find(&beacon.limit)?;
         Ok::<_, Problem>(match limits::admit_by_address(app, cx, &call.request, limit).await {
             Ok(headers) => {
-                views::record(cx, &call.request, counter, key.into());
+                // The beacon comes from a page's script, so its cookies say nothing about that page.
+                views::record(app, cx, &call.request, counter, key.into(), false);
                 Response { headers, ..Response::new(204, Body::Empty) }
             }
             Err(refusal) => refusal,

@@ -1,57 +1,32 @@
-//! Moves the buffer to D1 in batches: seal one in Redis, apply it in D1, settle it in Redis.
+//! Moves the buffer to D1, a batch at a time: scan it in Redis, apply it in D1, settle it in Redis.
 //!
-//! D1 records each batch's id with its rows and ignores an id that it has, and only a recorded
-//! batch is settled. So any step may fail, repeat, or meet another run doing the same.
-
-use std::collections::BTreeMap;
+//! A row in D1 knows how much it has of its value in the buffer, and ignores an older version. So
+//! any step may fail, repeat, or meet another run doing the same.
 
 use schemars::JsonSchema;
 use serde::Serialize;
 use weir_platform::Context;
-use weir_platform::backoff::Backoff;
 use weir_platform::config::WorkersPlan;
-use weir_platform::sql::SqlError;
 use weir_platform::time::{Millis, SECOND};
-use weir_redis::{Key, Op, RedisError, Script, StoreError, args, script};
+use weir_redis::StoreError;
 
-use crate::batch::{Batch, ERASE, Sealed};
-use crate::{Counter, Counters, buffer};
+use crate::pending::Pending;
+use crate::store::apply::{self, Transaction};
+use crate::store::buffer::{Scan, Settle, Step, Stepped};
+use crate::store::log::Page;
+use crate::{Counter, Counters};
 
-static FLUSH: Script = script!("hashes", "counter/buffer", "counter/flush");
-
-/// Ends a run before the next one starts.
-const RUN_FOR: Millis = 50 * SECOND;
-/// About what a pending key takes in a batch.
-const BYTES_PER_KEY: usize = 64;
-/// How long a change waits for its turn among other changes and flushes.
-const CHANGE_PATIENCE: Millis = 2 * SECOND;
-
-#[derive(Debug, thiserror::Error)]
-pub enum ChangeError {
-    #[error("other changes or a long flush kept going first; send it again")]
-    Contended,
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
-
-args! {
-    struct Request<'a> {
-        buffer: Key,
-        order: Key,
-        applied: String,
-        large: String,
-        life: String,
-        max_rows: u32,
-        seals: bool,
-        change: Option<Change<'a>>,
-    }
-
-    #[derive(Clone, Copy)]
-    struct Change<'a> {
-        text: &'a str,
-        fields: &'a [String],
-    }
-}
+/// Ends a cron run before the next one starts.
+const CRON_RUNS_FOR: Millis = 50 * SECOND;
+const READ_WAITS_FOR: Millis = 5 * SECOND;
+/// Settling costs commands, so fewer fields than this stay in the buffer after their flush.
+pub(crate) const MAX_LEFT_FIELDS: usize = 64;
+/// A longer value has collected hours or visitors that each flush would send again.
+const MAX_LEFT_VALUE_BYTES: usize = 160;
+/// The first look at the log. It is small, since the size of a batch is not yet known.
+const FIRST_ENTRIES: usize = 50;
+/// Folding a page takes two calls, and a batch one call and one query. The last also settles.
+const CALLS_PER_BATCH: u32 = 3;
 
 /// What one run of the flush did.
 #[derive(Debug, Default, Serialize, JsonSchema)]
@@ -60,145 +35,130 @@ pub struct Flushed {
     pub batches: u64,
     /// What D1 bills for it.
     pub rows_written: u64,
-    /// The keys left for the next run.
+    /// About how many keys are left for the next run. It is 0 only if none is.
     pub backlog: u64,
     /// Values in Redis that Weir did not write, which were thrown away.
     pub damaged: u64,
 }
 
-enum Next<'a> {
-    None,
-    Pending,
-    Change(Change<'a>),
+/// How much one run takes on.
+struct Pace {
+    batch_keys: usize,
+    batches: u64,
+    deadline: Millis,
 }
 
-/// Small batches keep Redis and D1 free for others, but the free plan allows few of them a run.
-fn batch_keys(plan: WorkersPlan) -> u32 {
-    if plan == WorkersPlan::Free { 4000 } else { 2000 }
-}
-
-/// One run's place in the cycle.
-struct Run<'a> {
-    cx: &'a Context,
-    counters: &'a Counters,
-    reply_bytes: usize,
-    /// The batch that D1 has and Redis has not settled, and D1's large counters after it.
-    applied: (String, String),
-    done: Flushed,
-}
-
-impl<'a> Run<'a> {
-    fn new(counters: &'a Counters, cx: &'a Context, pending_keys: u64) -> Self {
-        let reply_bytes = pending_keys.min(batch_keys(cx.plan()).into()) as usize * BYTES_PER_KEY;
-        Self { cx, counters, reply_bytes, applied: Default::default(), done: Flushed::default() }
-    }
-
-    async fn step(&mut self, next: Next<'_>) -> Result<Option<Batch>, RedisError> {
-        let (cx, (applied, large)) = (self.cx, std::mem::take(&mut self.applied));
-        let request = Request {
-            buffer: self.counters.buffer_key(),
-            order: self.counters.order_key(),
-            applied,
-            large,
-            life: buffer::new_life(cx),
-            max_rows: batch_keys(cx.plan()),
-            seals: !matches!(next, Next::None),
-            change: if let Next::Change(change) = next { Some(change) } else { None },
-        };
-        let op = Op::script(&FLUSH, request).repeatable().alone(self.reply_bytes);
-        let (sealed, id, rows, change, settled, pending_keys) =
-            self.counters.redis.run(cx, op).await?;
-        self.done.backlog = pending_keys;
-        Ok((sealed != Sealed::None).then_some(Batch { sealed, id, rows, change, settled }))
-    }
-
-    async fn apply(&mut self, batch: &Batch) -> Result<(), SqlError> {
-        let (statements, keys, damaged) = batch.to_statements();
-        let mut results = self.cx.sql_batch(statements).await?;
-        self.applied = (batch.id.clone(), buffer::list_large(&results.pop().unwrap_or_default()));
-        if results.last().is_some_and(|record| record.changes > 0) {
-            self.done.keys += keys;
-            self.done.damaged += damaged;
-            self.done.batches += 1;
-            self.done.rows_written += results.iter().map(|rows| rows.rows_written).sum::<u64>();
+impl Pace {
+    /// The free plan ends a run after 10 ms of CPU, so each run that was cut short halves the next.
+    fn new(cx: &Context, cut_short: u32) -> Self {
+        let batch_keys = if cx.plan() == WorkersPlan::Free { 500 } else { 900 };
+        Self {
+            batch_keys: batch_keys >> cut_short.min(4),
+            batches: if cut_short == 0 { u64::MAX } else { 4 },
+            deadline: cx.now() + if cx.is_patient() { CRON_RUNS_FOR } else { READ_WAITS_FOR },
         }
-        Ok(())
+    }
+
+    fn allows_more(&self, cx: &Context, batches: u64) -> bool {
+        batches < self.batches && cx.can_afford(CALLS_PER_BATCH + 2) && cx.now() < self.deadline
     }
 }
 
 impl Counters {
-    /// Flushes what is pending, or as much as the context's budget allows.
+    /// Flushes what is pending, or as much as the context's budget allows. With nothing pending
+    /// it costs one command.
     pub async fn flush(&'static self, cx: &Context) -> Result<Flushed, StoreError> {
-        self.send_views_now(cx, None).await;
-        let backlog = self.backlog(cx).await?;
-        if backlog.keys == 0 && !backlog.has_batch {
+        self.send_views_now(cx).await;
+        let page = self.read_log(cx, None, FIRST_ENTRIES).await?;
+        if page.is_idle() {
             return Ok(Flushed::default());
         }
-        let (mut run, deadline) = (Run::new(self, cx, backlog.keys), cx.now() + RUN_FOR);
-        let mut next = Next::Pending;
-        loop {
-            let is_ending = matches!(next, Next::None);
-            let batch = run.step(next).await?;
-            let Some(batch) = batch.filter(|_| !is_ending) else { return Ok(run.done) };
-            run.apply(&batch).await?;
-            let goes_on = cx.can_afford(2) && cx.now() < deadline;
-            next = if goes_on && batch.sealed != Sealed::Last { Next::Pending } else { Next::None };
-        }
+        let pace = Pace::new(cx, apply::start_flush(cx).await?);
+        let flushed = self.flush_from(&cx.leaving(1), page, &pace).await;
+        let ended = apply::end_flush(cx).await;
+        flushed.and_then(|flushed| Ok(ended.map(|()| flushed)?))
     }
 
-    /// A change travels as a batch, which puts it after every earlier add and before every later one.
-    async fn make_change(
+    async fn flush_from(
         &'static self,
         cx: &Context,
-        fields: &[String],
-        change: &str,
-    ) -> Result<bool, ChangeError> {
-        if fields.is_empty() {
-            return Ok(false);
-        }
-        let mut run = Run::new(self, cx, fields.len() as u64);
-        let (budgeted, mut backoff) = (cx.leaving(4), Backoff::new(cx, CHANGE_PATIENCE, 1..=500));
-        while let Some(batch) = run
-            .step(Next::Change(Change { text: change, fields }))
-            .await
-            .map_err(StoreError::from)?
-        {
-            let applied = run.apply(&batch).await;
-            if batch.sealed == Sealed::New {
-                return Ok(applied.is_err() || run.step(Next::None).await.is_err());
+        mut page: Page,
+        pace: &Pace,
+    ) -> Result<Flushed, StoreError> {
+        let (mut done, flushed_version) =
+            (Flushed::default(), page.flushed_version.take().unwrap_or_default());
+        // A long log leaves half of the run for the buffer.
+        let (folding, mut pages) = (cx.leaving(cx.calls_left() / 2), 0);
+        while !page.is_last && pace.allows_more(&folding, pages) {
+            if !self.step(cx, Step { log: Some(&page), ..Step::default() }).await?.is_saved {
+                break;
             }
-            applied.map_err(StoreError::from)?;
-            if !backoff.again(&budgeted).await {
+            (page, pages) = (self.read_log(cx, page.last, pace.batch_keys / 4).await?, pages + 1);
+        }
+
+        let first = Scan::first(pace.batch_keys, &flushed_version);
+        let mut batch =
+            self.step(cx, Step { log: Some(&page), scan: Some(first), ..Step::default() }).await?;
+        self.finish_released_change(cx, &batch).await?;
+        let scanned_version = batch.life().qualify(&batch.version);
+        let (mut is_whole, mut is_first) = (page.is_last && batch.is_saved, true);
+        loop {
+            // False if a key was erased meanwhile, which this batch could have brought back.
+            let is_applied = self.apply(cx, &batch, &flushed_version, &mut done).await?;
+            let goes_on = is_applied && batch.cursor != "0" && pace.allows_more(cx, done.batches);
+            let is_small = is_first && batch.is_saved && batch.cursor == "0" && done.damaged == 0;
+            let may_stay = is_small
+                && batch.rows().count() < MAX_LEFT_FIELDS
+                && batch.rows().all(|(_, value)| value.len() <= MAX_LEFT_VALUE_BYTES);
+            is_whole &= is_applied && (goes_on || batch.cursor == "0");
+            if is_applied && !may_stay {
+                let settle = Some(Settle { scan: &batch.version, rows: batch.rows().collect() });
+                let scan = goes_on.then(|| Scan::next(pace.batch_keys, &batch.cursor));
+                batch = self.step(cx, Step { settle, scan, ..Step::default() }).await?;
+            }
+            is_first = false;
+            if !goes_on {
                 break;
             }
         }
-        Err(ChangeError::Contended)
+        match is_whole {
+            true => self.note_flushed(cx, page.last, &scanned_version).await?,
+            false => done.backlog = batch.keys.max(1),
+        }
+        Ok(done)
+    }
+
+    async fn apply(
+        &self,
+        cx: &Context,
+        batch: &Stepped,
+        flushed_version: &str,
+        done: &mut Flushed,
+    ) -> Result<bool, StoreError> {
+        let (life, mut rows) = (batch.life(), Vec::new());
+        for (field, value) in batch.rows() {
+            let is_named = field.contains(':') && !field.contains('\0');
+            match Pending::parse(value, &life).filter(|_| is_named) {
+                Some(pending) if *pending.version <= *flushed_version => {}
+                Some(pending) => rows.push((field, pending)),
+                None => done.damaged += 1,
+            }
+        }
+        if rows.is_empty() {
+            return Ok(true);
+        }
+        let applied =
+            Transaction::apply(&rows, &life.qualify(&batch.version), cx.now()).run(cx).await?;
+        done.keys += applied.keys;
+        done.batches += 1;
+        done.rows_written += applied.rows_written;
+        Ok(!applied.is_outdated)
     }
 }
 
 impl Counter {
-    /// Replaces totals. Their series stay as they are. Of two totals for one key, the last holds.
-    /// True, here and in [`Self::erase`], if the change is sealed and left for the next flush to finish.
-    pub async fn set_totals(
-        self,
-        cx: &Context,
-        totals: &[(&str, i64)],
-    ) -> Result<bool, ChangeError> {
-        let mut by_field = BTreeMap::new();
-        for (key, total) in totals {
-            by_field.insert(buffer::field(self.name, key), *total);
-        }
-        let totals: Vec<String> = by_field.values().map(i64::to_string).collect();
-        let fields: Vec<String> = by_field.into_keys().collect();
-        self.shared.send_views_now(cx, Some(self)).await;
-        self.shared.make_change(cx, &fields, &totals.join(" ")).await
-    }
-
-    /// Removes a key's total, series and uniques.
-    pub async fn erase(self, cx: &Context, key: &str) -> Result<bool, ChangeError> {
-        self.shared.send_views_now(cx, Some(self)).await;
-        // First, since no flush would finish this part.
-        self.erase_uniques(cx, key).await.map_err(StoreError::from)?;
-        self.shared.make_change(cx, &[buffer::field(self.name, key)], ERASE).await
+    /// Flushes, for a read of many keys that asks only D1. False if some adds are still missing there.
+    pub async fn catch_up(self, cx: &Context) -> bool {
+        self.shared.flush(&cx.leaving(2)).await.is_ok_and(|flushed| flushed.backlog == 0)
     }
 }

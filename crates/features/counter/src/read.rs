@@ -1,51 +1,16 @@
 //! Reads the buffer and then D1, and counts once what a flush has put in both.
 
-use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use weir_platform::Context;
 use weir_platform::sql::{Rows, Statement};
-use weir_platform::{Context, json};
-use weir_redis::{Op, Outage, RedisError, StoreError};
+use weir_redis::{RedisError, StoreError};
 
-use crate::Counter;
-use crate::buffer::{self, Pending};
-
-/// A read starts over only if two batches touched one of its keys between its two halves.
-const MAX_TRIES: usize = 4;
-
-const TOTALS: &str = "
-    SELECT wanted.key AS place, total, batch, batch_total, prior_batch,
-      iif(?3, batch_hours, '{}') AS batch_hours
-    FROM json_each(?2) AS wanted
-    CROSS JOIN counter_totals AS held ON held.counter = ?1 AND held.key = wanted.value";
-
-#[derive(Deserialize)]
-struct Row {
-    place: usize,
-    total: i64,
-    batch: String,
-    batch_total: i64,
-    batch_hours: String,
-    prior_batch: String,
-}
-
-/// One key at one moment.
-#[derive(Default)]
-pub(super) struct Tally {
-    stored: i64,
-    /// What the buffer held at that moment.
-    buffered: i64,
-    /// What must be added to D1's figures.
-    pub pending: Pending,
-}
-
-#[derive(Default)]
-pub(super) struct Reading {
-    pub tallies: Vec<Tally>,
-    /// The result of the caller's own statement, from the same transaction.
-    pub rows: Rows,
-    /// The buffer's part is missing or in doubt.
-    pub is_degraded: bool,
-    settled: String,
-}
+use crate::pending::{self, Pending};
+use crate::sketch::Sketch;
+use crate::store::query::{self, Stored};
+use crate::{Audience, Counter, MAX_TOTAL};
 
 pub struct Totals {
     /// In the order of the keys.
@@ -53,104 +18,150 @@ pub struct Totals {
     pub degraded: bool,
 }
 
+pub struct Series {
+    /// Hours and amounts, in no order. An hour may come more than once.
+    pub counts: Vec<(u64, i64)>,
+    pub degraded: bool,
+}
+
+/// One key at one moment.
+#[derive(Default)]
+struct Tally {
+    total: i64,
+    is_public: bool,
+    /// What the buffer has and D1 lacks.
+    unflushed: Pending,
+}
+
+struct Reading {
+    tallies: Vec<Tally>,
+    /// The result of the caller's own statement, from the same transaction.
+    rows: Rows,
+    /// Why the buffer's part is missing, in whole or in part.
+    failure: Option<RedisError>,
+}
+
 impl Tally {
-    fn total(&self) -> i64 {
-        self.stored.saturating_add(self.pending.sum)
+    fn new(pending: Option<Pending>, stored: Option<Stored>) -> Self {
+        let mut unflushed = pending.unwrap_or_default();
+        let is_public =
+            unflushed.is_public || stored.as_ref().is_some_and(|stored| stored.is_private == 0);
+        let stored = stored.unwrap_or_default();
+        if stored.version >= unflushed.version {
+            unflushed = Pending::default();
+        } else if stored.batch == unflushed.born {
+            unflushed.sum -= stored.batch_total;
+            let hours: BTreeMap<u64, i64> =
+                serde_json::from_str(&stored.batch_hours).unwrap_or_default();
+            hours
+                .into_iter()
+                .for_each(|(hour, sum)| *unflushed.hours.entry(hour).or_default() -= sum);
+        }
+        Self {
+            total: (stored.total + unflushed.sum).clamp(-MAX_TOTAL, MAX_TOTAL),
+            is_public,
+            unflushed,
+        }
     }
 }
 
 impl Counter {
-    pub async fn totals(self, cx: &Context, keys: &[&str]) -> Result<Totals, StoreError> {
-        self.shared.send_views_now(cx, Some(self)).await;
-        let reading = self.read(cx, keys, None).await?;
-        let values = reading.tallies.iter().map(Tally::total).collect();
-        Ok(Totals { values, degraded: reading.is_degraded })
-    }
-
-    /// Each key's total less what the buffer holds, and the batch at which that is true.
-    pub(crate) async fn stored_totals(
+    pub async fn totals(
         self,
         cx: &Context,
         keys: &[&str],
-    ) -> Result<(Vec<i64>, String), StoreError> {
+        audience: Audience,
+    ) -> Result<Totals, StoreError> {
         let reading = self.read(cx, keys, None).await?;
-        if reading.is_degraded && reading.settled.is_empty() {
-            return Err(RedisError::NotRun(Outage::CircuitOpen).into());
-        }
-        let stored = |tally: &Tally| tally.total().saturating_sub(tally.buffered);
-        Ok((reading.tallies.iter().map(stored).collect(), reading.settled))
+        let shown = |tally: &Tally| {
+            if tally.is_public || audience == Audience::KeyHolder { tally.total } else { 0 }
+        };
+        Ok(Totals {
+            values: reading.tallies.iter().map(shown).collect(),
+            degraded: reading.failure.is_some(),
+        })
     }
 
-    /// With a statement for the `series`, the tallies also have their hours.
-    pub(crate) async fn read(
+    /// One key's counts, or the sum of all keys. `hours` are counted from 1970.
+    pub async fn series(
         self,
         cx: &Context,
-        keys: &[&str],
-        series: Option<&dyn Fn() -> Statement>,
-    ) -> Result<Reading, StoreError> {
-        let stored_keys: Vec<_> = keys.iter().map(|key| buffer::to_stored_key(key)).collect();
-        let stored_keys = json::to_string(&stored_keys);
-        let mut reading = Reading::default();
-        for tries_left in (0..MAX_TRIES).rev() {
-            reading = self.read_buffer(cx, keys).await;
-            let totals = Statement::new(TOTALS).bind(self.name).bind(&*stored_keys);
-            let mut statements = vec![totals.bind(u8::from(series.is_some()))];
-            statements.extend(series.map(|statement| statement()));
-            let mut results = cx.sql_batch(statements).await?.into_iter();
-            let rows = results.next().unwrap_or_default().decode()?;
-            reading.rows = results.next().unwrap_or_default();
-            if join(&mut reading, rows) {
-                break;
+        key: Option<&str>,
+        hours: Range<u64>,
+    ) -> Result<Series, StoreError> {
+        let Some(key) = key else {
+            let degraded = !self.catch_up(cx).await;
+            let sums = cx.sql(query::series_of_all(self, &hours)).await?;
+            return Ok(Series { counts: query::to_counts(&sums)?, degraded });
+        };
+        let reading = self.read(cx, &[key], Some(query::series(self, key, &hours))).await?;
+        let mut counts = query::to_counts(&reading.rows)?;
+        let unflushed = reading.tallies.into_iter().flat_map(|tally| tally.unflushed.hours);
+        counts.extend(unflushed.filter(|(hour, _)| hours.contains(hour)));
+        Ok(Series { counts, degraded: reading.failure.is_some() })
+    }
+
+    /// The distinct visitors of all the `days`, which are counted from 1970, and those of each day.
+    pub async fn estimate_uniques(
+        self,
+        cx: &Context,
+        key: &str,
+        days: Range<u64>,
+    ) -> Result<(u64, Vec<u64>), StoreError> {
+        let mut reading = self.read(cx, &[key], Some(query::uniques(self, key, &days))).await?;
+        reading.failure.map_or(Ok(()), Err)?;
+        let unflushed = reading.tallies.pop().unwrap_or_default().unflushed.visitors;
+        let stored = reading.rows.decode::<query::StoredUniques>()?;
+        let released = self.read_released_uniques(cx, key, days.clone()).await?;
+
+        // What Redis holds in a format of its own can only be added, not merged.
+        let (mut all, mut all_unmerged, mut each_day) = (Sketch::default(), 0, Vec::new());
+        for (day, released) in days.zip(released) {
+            let (stored, unflushed) =
+                (stored.iter().find(|stored| stored.day == day), unflushed.get(&day));
+            if stored.is_none() && unflushed.is_none() && released.is_none() {
+                each_day.push(0);
+                continue;
             }
-            reading.is_degraded |= tries_left == 0;
+            let mut sketch = stored
+                .map(|day| Sketch::from_text(&day.registers, &day.recent))
+                .unwrap_or_default();
+            sketch.add_visits(unflushed.map_or("", |visits| visits));
+            let unmerged = released.map_or(0, |(estimate, bytes)| {
+                Sketch::from_redis(&bytes).inspect(|old| sketch.merge(old)).map_or(estimate, |_| 0)
+            });
+            all.merge(&sketch);
+            all_unmerged += unmerged;
+            each_day.push(sketch.estimate() + unmerged);
         }
-        if reading.is_degraded {
+        Ok((all.estimate() + all_unmerged, each_day))
+    }
+
+    async fn read(
+        self,
+        cx: &Context,
+        keys: &[&str],
+        also: Option<Statement>,
+    ) -> Result<Reading, StoreError> {
+        self.shared.send_views_now(cx).await;
+        let fields: Vec<String> = keys.iter().map(|key| pending::field(self.name, key)).collect();
+        let buffer = self.shared.read_buffer(cx, &fields).await;
+        let mut failure = buffer.as_ref().err().cloned();
+        let (life, values) = buffer.unwrap_or_default();
+        let (stored, rows) = query::totals(cx, self, keys, also).await?;
+
+        let mut values = values.into_iter();
+        let tallies = stored.into_iter().map(|stored| {
+            let pending = values.next().flatten().map(|value| Pending::parse(&value, &life));
+            if matches!(pending, Some(None)) {
+                failure = Some(RedisError::unreadable(cx));
+            }
+            Tally::new(pending.flatten(), stored)
+        });
+        let tallies = tallies.collect();
+        if failure.is_some() {
             cx.record("degraded", "counter", 1);
         }
-        Ok(reading)
+        Ok(Reading { tallies, rows, failure })
     }
-
-    async fn read_buffer(self, cx: &Context, keys: &[&str]) -> Reading {
-        let op = Op::command("HMGET").arg(self.shared.buffer_key()).arg("#settled").repeatable();
-        let op = op.args(keys.iter().map(|key| buffer::field(self.name, key)));
-        let reply = self.shared.redis.run::<Vec<Option<String>>>(cx, op).await;
-        let mut reading = Reading { is_degraded: reply.is_err(), ..Reading::default() };
-        let mut values = reply.unwrap_or_default().into_iter();
-        reading.settled = values.next().flatten().unwrap_or_default();
-        for _ in keys {
-            let pending = values.next().flatten().map(|value| Pending::parse(&value));
-            reading.is_degraded |= matches!(pending, Some(None));
-            let pending = pending.flatten().unwrap_or_default();
-            reading.tallies.push(Tally { stored: 0, buffered: pending.sum, pending });
-        }
-        reading
-    }
-}
-
-/// Puts D1's rows in the tallies. False if a row is too far ahead of the buffer to tell.
-fn join(reading: &mut Reading, rows: Vec<Row>) -> bool {
-    let settled = &*reading.settled;
-    let is_ahead =
-        |batch: &str| batch > settled && buffer::life_of(batch) == buffer::life_of(settled);
-    let mut is_sure = true;
-    for row in rows {
-        let Some(tally) = reading.tallies.get_mut(row.place) else { continue };
-        tally.stored = row.total;
-        if is_ahead(&row.prior_batch) {
-            is_sure = false;
-            tally.pending = Pending::default();
-        } else if is_ahead(&row.batch) {
-            tally.pending.sum = tally.pending.sum.saturating_sub(row.batch_total);
-            tally.pending.hours.extend(hours_of(&row.batch_hours).map(|(hour, sum)| (hour, -sum)));
-        }
-    }
-    is_sure
-}
-
-/// Reads `{"<hour>":<sum>,...}`, as the flush writes it.
-fn hours_of(object: &str) -> impl Iterator<Item = (u64, i64)> {
-    object.trim_matches(['{', '}']).split(',').filter_map(|entry| {
-        let (hour, sum) = entry.split_once(':')?;
-        Some((hour.trim_matches('"').parse().ok()?, sum.parse::<i64>().ok()?.max(-i64::MAX)))
-    })
 }

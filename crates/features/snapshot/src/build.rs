@@ -1,10 +1,11 @@
 //! The heavy work, which only cron does. Each build gives what cron reports, or why it failed.
 
 use serde_json::{Value, json};
-use weir_counter::Scoring;
+use weir_counter::{Audience, Scoring};
 use weir_platform::config::Named;
 use weir_platform::host::FetchError;
 use weir_platform::http::{BodyError, HeaderMap, HeadersExt, Outgoing};
+use weir_platform::time::Millis;
 use weir_platform::{Context, json};
 
 use crate::config::{RankingRule, SnapshotRule};
@@ -19,7 +20,6 @@ impl Snapshots {
         &'static self,
         cx: &Context,
         ranking: Named<RankingRule>,
-        fence: u64,
     ) -> Result<Value, String> {
         let scoring = match (ranking.window.0, ranking.half_life) {
             (None, _) => Scoring::AllTime,
@@ -28,10 +28,16 @@ impl Snapshots {
         };
         let (counter, built_at) =
             (self.counters.find(&ranking.counter).map_err(|error| error.0)?, cx.now());
-        let items =
-            counter.top(cx, scoring, ranking.top).await.map_err(|error| error.to_string())?;
+        let top = async |audience| {
+            counter.top(cx, scoring, ranking.top, audience).await.map_err(|error| error.to_string())
+        };
+        let items = top(Audience::KeyHolder).await?;
+        let mut lists = json::to_string(&items);
+        if items.iter().any(|item| item.is_private == 1) {
+            lists.extend(["\n", &json::to_string(&top(Audience::Anyone).await?)]);
+        }
         let snapshot =
-            Snapshot::new(fence, built_at, "application/json", json::to_string(&items).as_bytes());
+            Snapshot::new(to_fence(built_at), built_at, "application/json", lists.as_bytes());
         self.store.put(cx, &Place::of_ranking(ranking), snapshot).await?;
         Ok(json!({ "items": items.len() }))
     }
@@ -40,20 +46,18 @@ impl Snapshots {
         &'static self,
         cx: &Context,
         rule: Named<SnapshotRule>,
-        fence: u64,
     ) -> Result<Value, String> {
-        let fetched = cx.within(rule.timeout.millis(), self.fetch(cx, &rule, fence)).await;
+        let fetched = cx.within(rule.timeout.millis(), self.fetch(cx, &rule)).await;
         let (fetched, place) =
             (fetched.unwrap_or_else(|| Err(too_slow(&rule))), Place::of_snapshot(rule));
         // With a longer `keep`, a snapshot's age alone tells when it ends.
         if fetched.is_err()
             && rule.keep() < rule.overdue_after()
             && let Some(last) =
-                self.store.find(cx, &place, 0).await.snapshot.filter(|last| !last.is_outdated)
+                self.store.find(cx, &place).await.snapshot.filter(|last| !last.is_outdated)
         {
-            // This fence replaces that snapshot and no later one.
-            let marked =
-                Snapshot { fence: last.fence + 1, is_outdated: true, ..Snapshot::clone(&last) };
+            // With the same fence, it replaces that snapshot and no later one.
+            let marked = Snapshot { is_outdated: true, ..Snapshot::clone(&last) };
             let _ = self.store.put(cx, &place, marked).await;
         }
         let snapshot = fetched?;
@@ -62,12 +66,8 @@ impl Snapshots {
         Ok(json!({ "bytes": bytes }))
     }
 
-    async fn fetch(
-        &self,
-        cx: &Context,
-        rule: &SnapshotRule,
-        fence: u64,
-    ) -> Result<Snapshot, String> {
+    async fn fetch(&self, cx: &Context, rule: &SnapshotRule) -> Result<Snapshot, String> {
+        let fence = to_fence(cx.now());
         let request = Outgoing {
             method: "GET",
             url: rule.url.clone(),
@@ -94,6 +94,11 @@ impl Snapshots {
             &body,
         ))
     }
+}
+
+/// A build's fence is its start in microseconds.
+fn to_fence(started_at: Millis) -> u64 {
+    started_at * 1000
 }
 
 fn too_slow(rule: &SnapshotRule) -> String {

@@ -34,24 +34,14 @@ impl Snapshots {
         Self { store: SnapshotStore::new(redis), counters, origin }
     }
 
-    /// Its body is the items, as JSON. What was found in the last `memory` is not looked for again.
-    pub async fn ranking(
-        &'static self,
-        cx: &Context,
-        ranking: Named<RankingRule>,
-        memory: Millis,
-    ) -> Found {
-        self.store.find(cx, &Place::of_ranking(ranking), memory).await
+    /// [`Snapshot::items_for`] gives its items.
+    pub async fn ranking(&'static self, cx: &Context, ranking: Named<RankingRule>) -> Found {
+        self.store.find(cx, &Place::of_ranking(ranking)).await
     }
 
     /// Like [`Self::ranking`]. One that is too old to be served is not found.
-    pub async fn snapshot(
-        &'static self,
-        cx: &Context,
-        rule: Named<SnapshotRule>,
-        memory: Millis,
-    ) -> Found {
-        let mut found = self.store.find(cx, &Place::of_snapshot(rule), memory).await;
+    pub async fn snapshot(&'static self, cx: &Context, rule: Named<SnapshotRule>) -> Found {
+        let mut found = self.store.find(cx, &Place::of_snapshot(rule)).await;
         found.snapshot.take_if(|snapshot| {
             let age = cx.now().saturating_sub(snapshot.built_at);
             age > rule.keep() && (snapshot.is_outdated || age > rule.overdue_after())
@@ -65,6 +55,6 @@ impl Snapshots {
         cx: &Context,
         rule: Named<SnapshotRule>,
     ) -> Option<Millis> {
-        Some(self.store.find(cx, &Place::of_snapshot(rule), 0).await.snapshot?.built_at)
+        Some(self.store.find(cx, &Place::of_snapshot(rule)).await.snapshot?.built_at)
     }
 }

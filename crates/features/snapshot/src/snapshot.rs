@@ -4,7 +4,7 @@
 use std::rc::Rc;
 
 use sha1::{Digest, Sha1};
-
+use weir_counter::Audience;
 use weir_platform::time::Millis;
 
 #[derive(Clone)]
@@ -26,6 +26,13 @@ impl Snapshot {
         let digest = digest.iter().take(12).map(|byte| format!("{byte:02x}")).collect();
         let (content_type, body) = (content_type.into(), body.into());
         Self { fence, built_at, is_outdated: false, digest, content_type, body }
+    }
+
+    /// A ranking's items, as JSON. If some are private, a second line has the list without them.
+    pub fn items_for(&self, audience: Audience) -> &[u8] {
+        let mut lists = self.body.split(|byte| *byte == b'\n');
+        if audience == Audience::Anyone { lists.next_back() } else { lists.next() }
+            .unwrap_or_default()
     }
 
     /// The start of the text, which is enough to tell two snapshots apart.

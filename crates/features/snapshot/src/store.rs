@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use futures_util::future::join;
 use serde::Deserialize;
 use weir_platform::Context;
 use weir_platform::byte_lru::ByteLru;
@@ -49,7 +48,6 @@ pub(crate) struct SnapshotStore {
 #[derive(Clone, Default)]
 struct Remembered {
     found: Found,
-    found_at: Millis,
     next_d1_read: Millis,
     /// D1 gave no answer when it was last asked.
     is_d1_down: bool,
@@ -113,8 +111,18 @@ impl SnapshotStore {
     pub async fn put(&self, cx: &Context, place: &Place, snapshot: Snapshot) -> Result<(), String> {
         let row =
             Statement::new(STORE).bind(&*place.name).bind(snapshot.fence).bind(snapshot.to_text());
-        let (stored, published) = join(cx.sql(row), self.publish(cx, place, &snapshot)).await;
-        self.remember(place, Some(Rc::new(snapshot)), |entry| entry.found_at = 0);
+        let stored = cx.sql(row).await;
+        let published = match &stored {
+            Ok(rows) if rows.changes == 0 => Ok(()),
+            // D1 has found it to be the newest, which saves the script's two other commands.
+            Ok(_) => {
+                let set =
+                    Op::command("SET").arg(self.redis.key(&[&place.name])).arg(snapshot.to_text());
+                self.redis.send(cx, set.arg("PX").arg(place.ttl).repeatable()).await.map(drop)
+            }
+            Err(_) => self.publish(cx, place, &snapshot).await,
+        };
+        self.remember(place, Some(Rc::new(snapshot)), |_| {});
         stored.map_err(|error| error.to_string())?;
         published.map_err(|error| format!("built and kept in D1, but {error}"))
     }
@@ -130,14 +138,9 @@ impl SnapshotStore {
         self.redis.send(cx, Op::script(&PUBLISH, request).repeatable()).await.map(drop)
     }
 
-    /// The newest snapshot there is. What was found in the last `memory` is not looked for again,
-    /// and requests that come while one is looking share its answer.
-    pub async fn find(&'static self, cx: &Context, place: &Place, memory: Millis) -> Found {
-        let (now, Remembered { found: last, found_at, .. }) = (cx.now(), self.recall(place));
-        if (found_at..found_at + memory).contains(&now) {
-            return last;
-        }
-        let last = Found { is_degraded: true, ..last };
+    /// The newest snapshot there is. Requests that come while one is looking share its answer.
+    pub async fn find(&'static self, cx: &Context, place: &Place) -> Found {
+        let (now, last) = (cx.now(), Found { is_degraded: true, ..self.recall(place).found });
         let flight = match self.look_ups.find(&place.name, now) {
             // There is no point in waiting on a Redis that is known to be down.
             Some(_) if last.snapshot.is_some() && self.redis.is_down(cx) => return last,
@@ -174,7 +177,7 @@ impl SnapshotStore {
         let must_restore = is_missing && snapshot.is_some();
         let found = self.remember(place, snapshot, |entry| {
             let is_unbuilt = is_missing && entry.found.snapshot.is_none() && !entry.is_d1_down;
-            (entry.found.is_degraded, entry.found_at) = (!is_in_redis && !is_unbuilt, cx.now());
+            entry.found.is_degraded = !is_in_redis && !is_unbuilt;
         });
         (found, must_restore)
     }
