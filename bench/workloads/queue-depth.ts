@@ -16,7 +16,7 @@ export default {
     const lengths = { short: 1000, long: quick ? 100_000 : 1_000_000 };
     // A claim reads Redis alone, so a queue that fills without D1 gives the same figure sooner.
     const rules = Object.keys(lengths).map(
-      (name) => `[queues.${name}]\ndurable = false\nlease = "1h"\nmax_jobs = 2000000`,
+      (name) => `[queues.${name}]\ndurable = false\nlease = "1h"\nmax_jobs = 2000000\nmax_bytes = 2000000000`,
     );
     const weir = await start({ config: `[redis]\ntimeout = "10s"\n${rules.join("\n")}` });
     const jobs = Array.from({ length: BATCH }, (_, user) => ({ payload: { user } }));

@@ -39,7 +39,8 @@ async function figures(name: string, queueUrl: string, redis: Front, rounds: num
 export default {
   title: "A job's whole life, one caller, beside @upstash/queue",
   async measure({ start, quick }) {
-    const weir = await start({ config: "[queues.durable]\n[queues.light]\ndurable = false" });
+    const room = "max_bytes = 2000000000";
+    const weir = await start({ config: `[queues.durable]\n${room}\n[queues.light]\n${room}\ndurable = false` });
     const modules = await bundle(`export { default } from "./bench/baselines/queue.ts";`);
     const baseline = await Workerd.start({ workers: [{ name: "sdk", modules, bindings: localBindings(weir.redis) }] });
     const rounds = quick ? 10 : 100;

@@ -1,11 +1,10 @@
-import { validator } from "../../npm/lib/config.ts";
 import { Failure } from "../../npm/lib/failure.ts";
 import { figure } from "../report.ts";
 import { add, job, refused, value, values, worker } from "../scattered/calls.ts";
 import { idle, small } from "../scattered/month.ts";
 import { loneMetrics, metrics, page, relaxed, replayed, spaced } from "../scattered/pages.ts";
 import type { Line, Row } from "../scattered/row.ts";
-import { RELAXED, readVisits } from "../scattered/traffic.ts";
+import { readVisits } from "../scattered/traffic.ts";
 import { relaxedWait, wait } from "../scattered/wait.ts";
 import type { Study } from "../workload.ts";
 
@@ -47,10 +46,6 @@ export default {
     for (const name of rows ?? Object.keys(ROWS).filter((name) => !(quick && VARIATIONS.includes(name)))) {
       const row = ROWS[name];
       if (!row) throw new Failure(`no row is named "${name}": there are ${Object.keys(ROWS).join(", ")}`);
-      if (name.startsWith("relaxed") && (await validator()).check_config(RELAXED)) {
-        lines.push({ name, figure: "With `exact = false`", weir: "not available" });
-        continue;
-      }
       const began = performance.now();
       lines.push(...(await row(inputs)).map((line) => ({ ...line, name })));
       console.error(`  ${name}: ${((performance.now() - began) / 1000).toFixed(1)} s`);

@@ -252,3 +252,16 @@ fn an_open_breaker_still_names_a_refused_token() {
     }
     assert!(world.trips() < 10);
 }
+
+#[test]
+fn a_script_that_there_is_no_time_to_send_again_has_not_run() {
+    let world = World::new("");
+    let isolate = world.isolate();
+    send(&isolate, add("1")).unwrap();
+    world.redis(&["SCRIPT", "FLUSH"]);
+    world.fail_redis(Fault::Delay { before: 100, after: 0 });
+    let late = start(&isolate, add("1"));
+    world.advance(1);
+    isolate.set_skew(500);
+    assert_eq!(late.wait(), Err(RedisError::NotRun(Outage::TimedOut)));
+}

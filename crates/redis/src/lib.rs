@@ -100,6 +100,11 @@ impl Redis {
         self.settings.index == 0
     }
 
+    /// What every key starts with.
+    pub fn prefix(&self) -> &str {
+        self.settings.prefix
+    }
+
     /// Names the data that this client works on.
     pub fn identity(&self) -> String {
         [&self.url, " ", self.settings.prefix].concat()

@@ -55,6 +55,9 @@ impl Redis {
             for (group, result) in groups.iter().zip(results) {
                 let needs_source = self.needs_source(&result);
                 sends_source |= needs_source;
+                // This is the answer if there turns out to be no time to send the source.
+                let result =
+                    if needs_source { Err(RedisError::NotRun(Outage::TimedOut)) } else { result };
                 for (&(place, op), reply) in group.ops.iter().zip(split(cx, group, result)) {
                     if needs_source || (is_lost && may_repeat && op.is_repeatable) {
                         unanswered.push((place, op));
