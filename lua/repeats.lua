@@ -79,9 +79,9 @@ do
     local expires_at, stored = split(current:get(id.name) or is_other_live and other:get(id.name) or "")
     if (tonumber(expires_at) or 0) <= batch.now then
       self.under_own_keys = self.under_own_keys or batch.get_all(self.own_keys)
-      stored = id.own_key and self.under_own_keys[id.own_key]
+      stored = self.under_own_keys[id.own_key or ""] or ""
     end
-    if not stored then
+    if stored == "" then
       return nil
     end
     local fingerprint, outcome = split(stored)

@@ -52,6 +52,7 @@ local function finish_stopped_publish(topic)
   end
   if missing < #parts then
     topic.last = topic.counters.last
+    batch.call("PUBLISH", topic.stream, "1")
     append(topic, parts[1], { unpack(parts, #parts - missing + 1) })
   end
 end

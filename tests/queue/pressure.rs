@@ -70,7 +70,7 @@ fn delayed_jobs_that_fill_the_room_hold_up_no_job_that_is_due() {
 
 #[test]
 fn a_redis_that_jobs_have_filled_drains() {
-    for (at_once, bytes, megabytes) in [(20, 100_000, 16), (200, 500, 6)] {
+    for (at_once, bytes, megabytes) in [(20, 100_000, 16), (100, 1000, 4)] {
         both_kinds("", |queue| {
             queue.world.server().set_max_memory(megabytes << 20);
             let (mut accepted, mut refusals) = (0, 0);
