@@ -88,7 +88,8 @@ export const CALLS = {
   },
   putValue: {
     route: "PUT /caches/{name}",
-    repeat: true,
+    // A repeat of a write with `if_absent` would find its own value, and report that it stored nothing.
+    repeat: ({ if_absent }) => !if_absent,
     send: ({ value, lease, ...query }) => {
       if (typeof value === "string" || value instanceof Uint8Array) {
         return { query, body: value, headers: lease && { "weir-lease": lease } };
@@ -98,7 +99,13 @@ export const CALLS = {
     refusals: { 409: () => ({ stored: false }) },
   },
   getValues: { route: "POST /caches/{name}/get", repeat: true },
-  setValues: { route: "POST /caches/{name}/set", repeat: true },
+  setValues: {
+    route: "POST /caches/{name}/set",
+    repeat: (/** @type {{ entries: { if_absent?: boolean }[] }} */ { entries }) =>
+      !entries.some((each) => each.if_absent),
+  },
+  touchValue: { route: "POST /caches/{name}/touch", repeat: true },
+  incrementValue: { route: "POST /caches/{name}/increment" },
   purge: { route: "POST /caches/{name}/purge", repeat: true },
 
   acquireLock: {

@@ -6,6 +6,7 @@ import { startApp } from "./support/app.ts";
 import { ADMIN_KEY, eventually } from "./support/weir.ts";
 
 const config = `
+redis.timeout = "5s"
 limits.pages = { limit = 2, per = "1h" }
 limits.api = { limit = 100, per = "1h" }
 caches.pages = { ttl = "1h" }

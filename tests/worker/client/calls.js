@@ -3,6 +3,8 @@ import assert from "node:assert/strict";
 import { WeirError } from "../../../npm/client/index.js";
 
 export const config = `
+[redis]
+timeout = "5s" # so that a busy test machine is not taken for an outage
 [limits]
 api = { limit = 2, per = "1h", plans = { pro = 5 } }
 search = { limit = 1, per = "1h" }
@@ -115,6 +117,17 @@ export const cases = {
     await weir.runCron();
     assert.deepEqual((await weir.listKeys("likes", { limit: 1 })).keys, [{ key: "liked", total: 1 }]);
     assert.deepEqual((await weir.getTop("likes", { limit: 1 })).items, [{ key: "loved", score: 5 }]);
+  },
+
+  async "200 buyers of 40 items get exactly 40"(weir) {
+    const buy = () => weir.incrementValue("queries", { key: "stock", by: -1, min: 0 });
+    const { found, lease } = await buy();
+    assert.equal(found, false);
+    await weir.putValue("queries", { key: "stock", value: "40", lease });
+    assert.equal((await weir.putValue("queries", { key: "stock", value: "99", if_absent: true })).stored, false);
+    assert.equal((await weir.touchValue("queries", { key: "stock", ttl_ms: 600_000 })).found, true);
+    const sales = await Promise.all(Array.from({ length: 200 }, buy));
+    assert.equal(sales.filter(({ applied }) => applied).length, 40);
   },
 
   async "a fault in the call is an error that names it"(weir) {
