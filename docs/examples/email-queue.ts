@@ -16,5 +16,5 @@ export async function welcome(userId: number, to: string): Promise<void> {
 
 /** Sends until `signal` aborts. A job can come twice, so `send` gets its id to tell. */
 export function sendEmails(send: (email: Email, id: string) => Promise<void>, signal: AbortSignal): Promise<void> {
-  return weir.work<Email>("emails", ({ payload, id }) => send(payload, id), { concurrency: 10, signal });
+  return weir.work<Email>("emails", ({ payload, id }) => send(payload, id), { signal });
 }

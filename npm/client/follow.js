@@ -3,7 +3,8 @@ import { backoff, sleep } from "./wait.js";
 
 /** @import { Calls, Followed, FollowOptions, Name } from "./types.ts" */
 
-const READ_WAIT_MS = 20_000;
+// Each wait is billed, so it is long; but proxies often close a connection that is silent for a minute.
+const READ_WAIT_MS = 50_000;
 
 /**
  * @template Payload

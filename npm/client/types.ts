@@ -129,6 +129,8 @@ export interface WorkOptions {
   concurrency?: number;
   /** How long a job stays hidden after its worker dies. 30 seconds by default. */
   lease_ms?: number;
+  /** How long each claim waits for a job, and so how long a stop can take. 25 seconds by default. */
+  wait_ms?: number;
   /** Return once no job is ready, instead of waiting for more. */
   drain?: boolean;
   /** Stops claiming. Jobs that were claimed still finish. */

@@ -4,8 +4,9 @@ import { backoff, sleep } from "./wait.js";
 
 /** @import { Calls, Job, Name, WorkOptions } from "./types.ts" */
 
-// A claim is never abandoned, because its jobs would each lose an attempt. So this is how long a stop can take.
-const CLAIM_WAIT_MS = 5000;
+// Each wait is billed, so it is long. But a stop lets a claim finish, or its jobs would each lose an attempt, and
+// process managers usually allow 30 seconds for a stop.
+const CLAIM_WAIT_MS = 25_000;
 const MOST_JOBS_IN_A_CLAIM = 1000;
 
 /**
@@ -18,6 +19,7 @@ const MOST_JOBS_IN_A_CLAIM = 1000;
  */
 export async function work(weir, queue, handle, options = {}) {
   const { concurrency = 1, lease_ms = 30_000, drain = false, signal, onError = console.error } = options;
+  const wait_ms = drain ? 0 : (options.wait_ms ?? CLAIM_WAIT_MS);
   if (!Number.isInteger(concurrency) || concurrency < 1) {
     throw new RangeError(`concurrency must be a whole number from 1, not ${concurrency}`);
   }
@@ -50,7 +52,7 @@ export async function work(weir, queue, handle, options = {}) {
       // A job that finishes can free the next of its group, so an empty claim proves nothing while one runs.
       const wasIdle = running.size === 0;
       try {
-        const { jobs } = await weir.claimJobs(queue, { max, lease_ms, wait_ms: drain ? 0 : CLAIM_WAIT_MS });
+        const { jobs } = await weir.claimJobs(queue, { max, lease_ms, wait_ms });
         failures = 0;
         for (const job of jobs) {
           /** @type {Promise<unknown>} */

@@ -103,7 +103,7 @@ test("through a Redis outage a lock is given up, remember computes, and the loop
   await assert.rejects(direct.withLock("outage", cutOff, { ttl_ms: 500 }), /was lost/);
 
   const handle = ({ payload }) => seen.push(payload) === 2 && stop.abort();
-  const working = direct.work("chores", handle, options("work"));
+  const working = direct.work("chores", handle, { ...options("work"), wait_ms: 500 });
   const following = (async () => {
     for await (const event of direct.follow("news", options("follow"))) handle(event);
   })();

@@ -90,7 +90,12 @@ export const cases = {
       running -= 1;
       done.push(payload);
     };
-    await weir.work("chores", handle, { concurrency: 3, signal: stop.signal, onError: (error) => errors.push(error) });
+    await weir.work("chores", handle, {
+      concurrency: 3,
+      wait_ms: 500,
+      signal: stop.signal,
+      onError: (error) => errors.push(error),
+    });
     assert.deepEqual([done.sort(), most, errors.length], [[1, 2, 3, 4, 5], 3, 2]);
     const [dead] = (await weir.listDeadLetters("chores")).jobs;
     assert.deepEqual([dead.payload, dead.error], ["bad", "Error: cannot be done"]);
