@@ -13,6 +13,7 @@
 --   * `unpack` and `table.concat` put every item on a stack of 5,120. Use the helpers below;
 --   * a table that is indexed by a large number becomes an array that long, so index by text;
 --   * `a, b = b, a` assigns locals one after the other;
+--   * `x = t.field and y` leaves an existing local `x` as it was when `t.field` is nil or false;
 --   * after any error, even a caught one, a function no longer shares changes to its locals with
 --     the closures inside it, so keep what both change in a table;
 --   * patterns are slow on long text, so split that with a plain `string.find`.

@@ -10,13 +10,11 @@ globals:
   # Defined by one file of a script and used by the next.
   take:
     any: true
-  idempotency:
+  calls:
     any: true
   batch:
     any: true
   buffer:
-    any: true
-  hashes:
     any: true
   marks:
     any: true
