@@ -12,6 +12,12 @@ use crate::Topic;
 /// Long enough for cron to find that an append which seemed to fail did not.
 const RECOGNISE_FOR: Millis = 10 * MINUTE;
 
+/// Awaits two writes of the events: together, so that they share a trip, or in turn if the events
+/// are large, since each write has its own copy of them in memory.
+async fn both<A: Future, B: Future>(events: &[NewJob], one: A, other: B) -> (A::Output, B::Output) {
+    if copies_at_once(events) > 1 { join(one, other).await } else { (one.await, other.await) }
+}
+
 impl Topic {
     /// The events' ids; or `None` if Redis is down, and their jobs and they are safe in D1.
     pub async fn publish(
@@ -36,7 +42,7 @@ impl Topic {
             let written = all.record(cx, &durable, events, &id).await?;
             id.remember_for = id.remember_for.max(RECOGNISE_FOR);
             let copy = all.copy_recorded(cx, &durable, events, &written);
-            match join(self.append(cx, events, &id), copy).await.0 {
+            match both(events, self.append(cx, events, &id), copy).await.0 {
                 Err(error) if error.is_outage() => {
                     self.add_to_backlog(cx, events, &id).await?;
                     return Ok(None);
@@ -70,7 +76,8 @@ impl Topic {
             .map(|queue| queue.admit(cx, events, id, None))
             .buffered(copies_at_once(events));
         let (appended, admitted) =
-            join(self.append_to_stream(cx, events, id), admitting.collect::<Vec<_>>()).await;
+            both(events, self.append_to_stream(cx, events, id), admitting.collect::<Vec<_>>())
+                .await;
         let ids = appended?;
         admitted.into_iter().try_for_each(|placed| placed.map(drop))?;
         Ok(ids)
