@@ -1,10 +1,12 @@
 //! The page at `/_weir/`. It holds no data: its script asks for the admin key and calls the API.
+//!
+//! The page's source is in `page/`, and build.rs bundles it.
 
-use sha2::{Digest, Sha256};
+use weir_platform::http::{Body, Request, Response};
 
 use crate::problem::Problem;
-use weir_platform::http::{Request, Response};
-use weir_redis::encode_bytes;
+
+const COMPRESSED_PAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/dashboard.deflate"));
 
 pub fn serve(request: &Request) -> Response {
     if !matches!(request.path(), "/_weir" | "/_weir/") {
@@ -14,19 +16,13 @@ pub fn serve(request: &Request) -> Response {
         let problem = Problem::new(405, "the dashboard takes GET");
         return Response::from(problem).with("allow", "GET, HEAD");
     }
-    let (style, script) = (include_str!("page.css"), include_str!("page.js"));
-    let page = include_str!("page.html");
-    let page = format!("{page}<style>{style}</style><script type=module>{script}</script>");
-    // Hashes, because 'self' would also trust every file of the site behind the gateway.
-    let [style, script] = [style, script].map(|text| encode_bytes(&Sha256::digest(text)));
-    let policy = format!(
-        "default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; \
-         connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; \
-         frame-ancestors 'none'; require-trusted-types-for 'script'"
-    );
-    Response::text(200, "text/html; charset=utf-8", page)
-        .with("content-security-policy", policy)
-        // A page of that site which opens this one gets no handle on it.
+    let Ok(page) = miniz_oxide::inflate::decompress_to_vec(COMPRESSED_PAGE) else {
+        return Problem::new(500, "this build's copy of the dashboard is damaged").into();
+    };
+    Response::new(200, Body::Bytes(page.into()))
+        .with("content-type", "text/html; charset=utf-8")
+        .with("content-security-policy", env!("WEIR_DASHBOARD_POLICY"))
+        // A page of the site behind the gateway that opens this one gets no handle on it.
         .with("cross-origin-opener-policy", "same-origin")
         .with("x-content-type-options", "nosniff")
         .with("cache-control", "no-store")

@@ -26,6 +26,7 @@ pub struct Status {
     pub counters: Vec<&'static str>,
     pub rankings: Vec<&'static str>,
     pub caches: Vec<&'static str>,
+    pub queue_names: Vec<&'static str>,
     /// Each queue's name and depths, if Redis told them.
     pub queues: Vec<(&'static str, Depths)>,
 }
@@ -86,6 +87,7 @@ pub async fn diagnose(app: &'static App, cx: &Context, is_on_loopback: bool) -> 
         counters: config.counters.names(),
         rankings: config.rankings.names(),
         caches: config.caches.names(),
+        queue_names: config.queues.names(),
         queues,
     }
 }
