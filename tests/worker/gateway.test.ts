@@ -4,7 +4,7 @@ import { createHmac, generateKeyPairSync, sign } from "node:crypto";
 import { test } from "node:test";
 import { bundle } from "../../npm/local/workerd.ts";
 import { raw } from "./support/raw.ts";
-import { eventually, startWeir } from "./support/weir.ts";
+import { API_KEY, eventually, startWeir } from "./support/weir.ts";
 
 test("RS256 and ES256 tokens are verified with the published keys, and with nothing else", async (t) => {
   const pairs = {
@@ -106,4 +106,16 @@ test("1,000 keyless reads of new keys from one address, on short-lived isolates,
   t.diagnostic(`${served} served, for ${commands} commands, in ${minutes} calendar minutes`);
   assert.deepEqual(new Set(statuses), new Set([200, 429]));
   assert.ok(served <= 250 * minutes && commands <= 800 * minutes);
+});
+
+test("a wrapped handler gets an unmatched request as it is, but never a forged host or Weir's key", async (t) => {
+  const wrapped = () =>
+    bundle(`
+      import { weir } from "./src/runtime/worker.js";
+      export default weir("", { fetch: ({ headers }) => Response.json(Object.fromEntries(headers)) });`);
+  const weir = await startWeir({ bundle: wrapped, migrate: false }, t);
+  const seen = async (headers) => (await weir.fetch("/", { headers })).json();
+  assert.equal((await seen({ authorization: "Bearer mine" })).authorization, "Bearer mine");
+  assert.equal((await seen({ authorization: `Bearer ${API_KEY}` })).authorization, undefined);
+  assert.equal((await seen({ "x-forwarded-host": "forged.test" }))["x-forwarded-host"], new URL(weir.url()).host);
 });
