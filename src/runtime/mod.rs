@@ -41,20 +41,16 @@ fn start() {
     }));
 }
 
-/// The origin is the handler that Weir wraps, or else the `ORIGIN` service binding, if there is one.
-fn bound_origin(env: &JsValue, wrapped: Option<Fetcher>) -> Option<Fetcher> {
-    let binding = || js::with_constant("ORIGIN", |name| js_sys::Reflect::get(env, name)).ok();
-    wrapped.or_else(|| binding().filter(JsValue::is_object).map(JsCast::unchecked_into))
-}
-
+/// Also gives the origin: the handler that Weir wraps, or else the `ORIGIN` service binding, if any.
 fn begin(
     env: JsValue,
     ctx: js::Context,
     config: &JsString,
-    origin: Option<Fetcher>,
-) -> Result<(&'static App, Context), String> {
-    let app = isolate::app(&env, config, origin.is_some())?;
-    Ok((app, app.context(Box::new(host::Workers { env, ctx, origin }))))
+    wrapped: Option<Fetcher>,
+) -> Result<(&'static App, Context, Option<Fetcher>), String> {
+    let (app, binding) = isolate::load(&env, config, wrapped.is_some())?;
+    let origin = wrapped.or(binding);
+    Ok((app, app.context(Box::new(host::Workers { env, ctx, origin: origin.clone() })), origin))
 }
 
 fn not_set_up(cause: &str) -> Response {
@@ -69,19 +65,21 @@ pub fn on_fetch(
     config: &JsString,
     origin: Option<Fetcher>,
 ) -> Result<JsValue, JsValue> {
-    let (is_wrapped, origin) = (origin.is_some(), bound_origin(&env, origin));
-    let begun = begin(env, ctx, config, origin.clone());
+    let is_wrapped = origin.is_some();
+    let begun = begin(env, ctx, config, origin);
+    let origin = begun.as_ref().ok().and_then(|(.., origin)| origin.clone());
     let client = Rc::new(Clone::clone(&request));
-    let request = request::from_js(request, origin.clone());
+    let request = request::from_js(request, origin);
     // Most of an application's requests are none of Weir's business, and need no task or copy.
-    if let (true, Some(handler), Ok((app, _))) = (is_wrapped, origin, &begun)
+    if is_wrapped
+        && let Ok((app, _, Some(handler))) = &begun
         && crate::ignores(app, &request)
     {
         return handler.fetch(&client, &JsValue::UNDEFINED).map(JsValue::from);
     }
     let work = async move {
         response::to_js(match begun {
-            Ok((app, cx)) => crate::handle(app, cx, request).await,
+            Ok((app, cx, _)) => crate::handle(app, cx, request).await,
             Err(cause) => not_set_up(&cause),
         })
     };
@@ -100,12 +98,11 @@ pub fn on_call(
     config: &JsString,
     origin: Option<Fetcher>,
 ) -> Result<JsValue, JsValue> {
-    let origin = bound_origin(&env, origin);
     let (begun, request) =
         (begin(env, ctx, config, origin), in_process::request(method, target, headers, body));
     let work = async move {
         in_process::reply(match begun {
-            Ok((app, cx)) => crate::call(app, cx, request).await,
+            Ok((app, cx, _)) => crate::call(app, cx, request).await,
             Err(cause) => not_set_up(&cause),
         })
     };
@@ -120,10 +117,9 @@ pub fn on_scheduled(
     config: &JsString,
     origin: Option<Fetcher>,
 ) -> Result<JsValue, JsValue> {
-    let origin = bound_origin(&env, origin);
     let begun = begin(env, ctx, config, origin);
     let work = async move {
-        let (app, cx) = begun.map_err(|cause| JsError::new(&cause))?;
+        let (app, cx, _) = begun.map_err(|cause| JsError::new(&cause))?;
         cron::tick(app, &cx).await.map_err(|cause| JsError::new(&cause))?;
         Ok(JsValue::TRUE)
     };
