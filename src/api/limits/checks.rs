@@ -72,7 +72,7 @@ pub struct SettleRequest {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct SettleReply<'a> {
+pub struct ReservationReply<'a> {
     /// False if the call changed nothing, because the reservation was settled before or is too old.
     applied: bool,
     /// What a check of 1 unit would now get from each limit that reserved.
@@ -167,7 +167,7 @@ pub async fn settle(call: Call) -> Answer {
     })?;
     let settled = call.app.limits.settle(&call.cx, &reservation, |_| cost.map(Whole::get)).await?;
     let results = reservation.checks().iter().zip(&settled.decisions);
-    ok(&SettleReply {
+    ok(&ReservationReply {
         applied: settled.was_open,
         results: results
             .map(|(check, decision)| DecisionReply::new(&call, check, *decision))

@@ -27,7 +27,7 @@ pub const ENDPOINTS: &[Endpoint] = &[
             .reply::<checks::ChecksReply>(429, "None charged")
     }),
     endpoint!(POST "/reservations/settle", Api, "settleReservation", checks::settle).describe(
-        |op| op.body::<checks::SettleRequest>().reply::<checks::SettleReply>(200, "Settled"),
+        |op| op.body::<checks::SettleRequest>().reply::<checks::ReservationReply>(200, "Settled"),
     ),
     endpoint!(GET "/limits/{name}", Api, "peekLimit", keys::peek)
         .query(&[KEY, HANDLE, Param::number("cost", 1, MAX_UNITS), PLAN, RULE])
