@@ -137,6 +137,8 @@ fn refused_keys_are_listed_for_a_day_and_a_secret_only_by_its_handle() {
     with_query(&isolate, "DELETE", "/limits/api", &[("key", handle)]);
     isolate.api("PUT", "/limits/api/plan", json!({ "key": handle, "limit": 9 }));
     assert_eq!(isolate.send(check(secret)).json()["remaining"], 8);
+    let listed = isolate.api("GET", "/limits/api/plans", Value::Null).json();
+    assert_eq!(listed["assignments"][0]["key"], "sk_l…mnop");
 
     world.advance(DAY - HOUR);
     assert_eq!(refused(&isolate).iter().map(|one| &one["count"]).collect::<Vec<_>>(), [2]);

@@ -123,17 +123,24 @@ fn concurrent_checks_write_each_key_once() {
 #[test]
 fn a_flood_from_a_refused_key_is_nearly_free() {
     let (world, isolate) = start(&rule("sliding-window", 1, "1h"));
-    world.fail_redis(Fault::Delay { before: 10, after: 10 });
+    let reports = std::rc::Rc::new(std::cell::Cell::new(0));
+    let counted = reports.clone();
+    world.on_redis(move |body| {
+        // The isolate's metrics cost a command of their own.
+        counted.update(|count| count + body.matches("\"XADD\"").count() as u64);
+        Fault::Delay { before: 10, after: 10 }
+    });
     spend(&isolate, 1);
     spend(&isolate, 1);
-    let before = world.billed_commands();
+    let before = world.billed_commands() - reports.get();
     let one_each_millisecond = |_| {
         world.advance(1);
         isolate.start(spending(1))
     };
     let flood: Vec<_> = (0..10_000).map(one_each_millisecond).collect();
     assert!(flood.into_iter().all(|pending| pending.wait().status == 429));
-    assert_eq!(world.billed_commands() - before, 20);
+    assert_eq!(world.billed_commands() - reports.get() - before, 20);
+    assert!(reports.get() <= 1);
 }
 
 #[test]

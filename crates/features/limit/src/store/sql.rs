@@ -99,6 +99,10 @@ pub(crate) async fn write_assignment(
     const DELETE_LABELS: &str =
         "DELETE FROM limit_labels WHERE id IN (SELECT value FROM json_each(?))";
     const INSERT_LABEL: &str = "INSERT OR REPLACE INTO limit_labels VALUES (?, ?)";
+    // A key that is given by its handle has a label only in the list of refused keys.
+    const COPY_LABEL: &str = "
+        INSERT OR IGNORE INTO limit_labels
+        SELECT id, label FROM limit_refusals WHERE id = ? LIMIT 1";
     const SELECT: &str = "
         SELECT value AS id, coalesce(assignment, 'none') AS assignment, limit_version.version
         FROM json_each(?) JOIN limit_version LEFT JOIN limit_assignments AS kept ON kept.id = value";
@@ -108,7 +112,10 @@ pub(crate) async fn write_assignment(
     match assigned {
         Some((assignment, label)) => {
             statements.push(Statement::new(INSERT).bind(id).bind(assignment));
-            statements.extend(label.map(|label| Statement::new(INSERT_LABEL).bind(id).bind(label)));
+            statements.push(match label {
+                Some(label) => Statement::new(INSERT_LABEL).bind(id).bind(label),
+                None => Statement::new(COPY_LABEL).bind(id),
+            });
         }
         None => statements.push(Statement::new(DELETE_LABELS).bind(&*ids)),
     }
