@@ -24,9 +24,8 @@ fn identifiers<'a>(LimitedBy { headers, cookies }: &'a LimitedBy) -> Identifiers
 pub fn has_credential(app: &'static App, request: &Request, route: &Route) -> bool {
     let (default, limited_by) = (CacheRule::default(), route.limited_by());
     let rule = cache_of(app, route).map_or(&default, |cache| cache.rule);
-    let (names, cookie) = (request.source().header_names(), request.header("cookie"));
-    Caller::new(rule, identifiers(&limited_by), &names, &cookie.unwrap_or_default())
-        .has_credential()
+    let (names, cookie) = (request.header_names(), request.header("cookie"));
+    Caller::new(rule, identifiers(&limited_by), names, &cookie.unwrap_or_default()).has_credential()
 }
 
 /// `None` unless the route has a cache. It may wait for the data centre's cache, so it must end

@@ -132,8 +132,11 @@ impl Fetch<'_> {
     /// Keeps from the origin whatever is not in the page's key, so that it cannot shape the page.
     fn edits(&self) -> HeaderEdits {
         let request = self.request;
-        let forwarding =
-            request.header_names.split(',').filter(|name| sharing::is_forwarding_header(name));
+        let forwarding = request
+            .request
+            .header_names()
+            .split(',')
+            .filter(|name| sharing::is_forwarding_header(name));
         let true_value = |name| match name {
             "x-forwarded-for" | "x-real-ip" => (name, request.header("cf-connecting-ip")),
             _ => (name, None),

@@ -34,8 +34,7 @@ pub struct PageRequest {
     pub is_offline: Cell<bool>,
     /// A lease that it has been given and has not yet used, with the key that it is for.
     pub lease: RefCell<Option<(String, Lease)>>,
-    /// In lower case, with commas between them.
-    pub header_names: String,
+
     key: String,
 }
 
@@ -63,8 +62,12 @@ impl View {
 }
 
 /// Reading a header crosses into JavaScript, so only those that are there are read.
-fn header(request: &Request, names: &str, name: &str) -> Option<String> {
-    names.split(',').any(|present| present == name).then(|| request.header(name))?
+fn header(request: &Request, name: &str) -> Option<String> {
+    request
+        .header_names()
+        .split(',')
+        .any(|present| present == name)
+        .then(|| request.header(name))?
 }
 
 impl PageRequest {
@@ -81,14 +84,14 @@ impl PageRequest {
         } else if request.url().len() > MAX_URL_BYTES {
             return Err("bypass; detail=long-url");
         }
-        let header_names = request.source().header_names();
-        if header(request, &header_names, "upgrade").is_some() {
+
+        if header(request, "upgrade").is_some() {
             return Err("bypass; detail=upgrade");
         }
-        let cookie = header(request, &header_names, "cookie").unwrap_or_default();
+        let cookie = header(request, "cookie").unwrap_or_default();
         Ok(Rc::new(Self {
             key: key_of(cache, request, request.path_and_query()),
-            caller: Caller::new(&cache, route, &header_names, &cookie),
+            caller: Caller::new(&cache, route, request.header_names(), &cookie),
             arrived: cache.shared.memory.moment(cx).into(),
             cx: cx.clone(),
             request: request.clone(),
@@ -96,12 +99,11 @@ impl PageRequest {
             is_limited,
             is_offline: Cell::new(false),
             lease: RefCell::new(None),
-            header_names,
         }))
     }
 
     pub fn header(&self, name: &str) -> Option<String> {
-        header(&self.request, &self.header_names, name)
+        header(&self.request, name)
     }
 
     pub fn memory(&self) -> &Memory {
