@@ -18,6 +18,8 @@ use crate::{Cache, names};
 /// A longer body is kept apart, so that it can take its share of memory before it is read.
 const MAX_INLINE_BYTES: usize = 64 << 10;
 
+const TIME_TO_PUT: Millis = 10 * SECOND;
+
 /// The first line of a stored page. The body follows it.
 #[derive(Serialize, Deserialize)]
 struct Label<P> {
@@ -72,7 +74,9 @@ pub fn share_page(cx: &Context, cache: Cache, key: &str, cached: CachedPage) {
         let mut value = (json::to_string(&label) + "\n").into_bytes();
         if length <= MAX_INLINE_BYTES {
             value.extend(&*page.body);
-        } else if let Ok(_permit) = store::take_memory(cx, length).await {
+        } else {
+            // Waiting for room would keep the page in memory, so it is left for a later read to share.
+            let Some(_permit) = cx.bodies().try_acquire(cx, length, TIME_TO_PUT) else { return };
             edge.put(cx, &["body", &slot, &id.to_string()], page.body.to_vec(), ttl).await;
         }
         edge.put(cx, &["page", &slot], value, ttl).await;
