@@ -7,7 +7,7 @@ local requests = take.list(function()
   return {
     head_key = take.key(),
     log_key = take.key(),
-    ledger = take.optional(ledger.take),
+    ledger = take.optional(cache.ledger.take),
     victims = take.list(function()
       return { key = take.key(), name = take.text(), may_be_count = take.flag() }
     end),
@@ -36,7 +36,7 @@ batch.run(requests, function(request)
     cache.save_head(head)
   end
   if request.ledger then
-    ledger.forget(request.ledger, names)
+    cache.ledger.forget(request.ledger, names)
   end
   return deleted
 end)

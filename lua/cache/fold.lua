@@ -1,10 +1,10 @@
--- Folds the start of the journal into the ledger, and names what should be evicted.
+-- Folds the start of the write log into the ledger, and names what should be evicted.
 --
 -- Reply:  {has_more, {name, ...}}
 -- Repeat: safe; a line sets a size and does not add to it.
 -- Cost:   about ten commands, for up to 400 lines.
 local requests = take.list(function()
-  return { keys = ledger.take(), budget = take.number(), life_ms = take.text() }
+  return { keys = cache.ledger.take(), budget = take.number(), life_ms = take.text() }
 end)
 
 local AT_ONCE = 400
@@ -18,7 +18,7 @@ local VALUES_SHARE = 5 / 8
 local MAX_VALUE_BYTES = 4 * 1024 * 1024
 
 local function fold(keys, life_ms)
-  local text, at = batch.call("GET", keys.journal) or "", 1
+  local text, at = batch.call("GET", keys.write_log) or "", 1
   local names, sizes, ranks = {}, {}, { p = {}, v = {} }
   for _ = 1, AT_ONCE do
     local line_end = at <= #text and string.find(text, "\n", at, true)
@@ -38,14 +38,14 @@ local function fold(keys, life_ms)
   end
   batch.call_sliced("ZADD", keys.p, ranks.p)
   batch.call_sliced("ZADD", keys.v, ranks.v)
-  local totals = ledger.resize(keys, names, sizes)
+  local totals = cache.ledger.resize(keys, names, sizes)
   if #text > 0 then
     for _, key in ipairs({ keys.sizes, #ranks.p > 0 and keys.p or false, #ranks.v > 0 and keys.v }) do
       if key then
         batch.call("PEXPIRE", key, life_ms)
       end
     end
-    batch.call("SET", keys.journal, string.sub(text, at), "PX", life_ms)
+    batch.call("SET", keys.write_log, string.sub(text, at), "PX", life_ms)
   end
   return totals, at <= #text
 end
@@ -79,7 +79,7 @@ batch.run(requests, function(request)
   local totals, has_more = fold(keys, request.life_ms)
   if totals.v > 0 then
     local ended = batch.call("ZRANGEBYSCORE", keys.v, 0, batch.integer(batch.now), "LIMIT", 0, AT_ONCE)
-    totals = #ended > 0 and ledger.forget(keys, ended) or totals
+    totals = #ended > 0 and cache.ledger.forget(keys, ended) or totals
     if #ended == AT_ONCE then
       -- More may have ended, and nothing should be evicted to make room for those.
       return { true, {} }

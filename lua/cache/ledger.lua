@@ -1,15 +1,16 @@
 -- The ledger says how many bytes each key of a byte budget takes. It has four keys:
 --
---   journal   lines of "<p for a page, v for a value> <name> <bytes> <rank>", not yet folded in
+--   write_log lines of "<p for a page, v for a value> <name> <bytes> <rank>", not yet folded in
 --   sizes     a hash from each name to "<kind><bytes>", with each kind's total under "#p" and "#v"
 --   p, v      sorted sets from name to rank: when a page was stored, and when a value ends
 --
 -- A name is "<cache>:<slot>". Sizes and totals change in one command, so they agree even if a
 -- script is stopped.
 local ledger = {}
+cache.ledger = ledger
 
 function ledger.take()
-  return { journal = take.key(), sizes = take.key(), p = take.key(), v = take.key() }
+  return { write_log = take.key(), sizes = take.key(), p = take.key(), v = take.key() }
 end
 
 -- Sets the sizes of `names` from the table `sizes`, in which a missing one is zero. Returns the totals.

@@ -1,13 +1,13 @@
 -- Gives a fresh value a new lifetime.
 --
--- Reply:  {head, {found, journal's lengths}}
+-- Reply:  {head, {found, write log's lengths}}
 -- Repeat: safe.
 -- Cost:   four commands, or five for a large value.
 local requests = take.list(function()
   local head = cache.take_head()
   return {
     head = head,
-    journal = journal.take(),
+    write_log = cache.write_log.take(),
     record = cache.take_record(head),
     body_key = take.key(),
     -- The record's name in the ledger.
@@ -32,5 +32,5 @@ batch.run(requests, function(request)
     lines = lines .. "v " .. request.name .. ":body " .. body_bytes .. ends_at
   end
   cache.save(request.record, nil, entry)
-  return cache.reply(head, { true, journal.append(request.journal, lines) })
+  return cache.reply(head, { true, cache.write_log.append(request.write_log, lines) })
 end)

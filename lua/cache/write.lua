@@ -1,9 +1,9 @@
 -- Stores entries, unless what they were computed from may have changed since.
 --
--- Reply:  {head, {{"stored" | "purged" | "superseded" | "present", ...}, journal's lengths}}
+-- Reply:  {head, {{"stored" | "purged" | "superseded" | "present", ...}, write log's lengths}}
 -- Repeat: safe; an entry may replace itself.
 -- Cost:   for the whole call two commands, or three after many purges; one for each request's
---         lines in the journal; and one for each entry, or two if it is large.
+--         lines in the write log; and one for each entry, or two if it is large.
 local function take_entry(head)
   local entry = {
     record = cache.take_record(head),
@@ -17,7 +17,7 @@ local function take_entry(head)
     fresh_until = take.number(),
     ends_at = batch.now + take.number(),
     selectors = take.text(),
-    journal_lines = take.text(),
+    write_log_lines = take.text(),
     text = take.text(),
     payload_at = 1,
     body = take.optional(function()
@@ -32,7 +32,7 @@ local requests = take.list(function()
   local head = cache.take_head()
   return {
     head = head,
-    journal = journal.take(),
+    write_log = cache.write_log.take(),
     entries = take.list(function()
       return take_entry(head)
     end),
@@ -77,8 +77,8 @@ batch.run(requests, function(request)
   local results, lines = {}, {}
   for i, entry in ipairs(request.entries) do
     results[i] = write(request.head, entry)
-    lines[i] = results[i] == "stored" and entry.journal_lines or ""
+    lines[i] = results[i] == "stored" and entry.write_log_lines or ""
   end
-  local lengths = journal.append(request.journal, table.concat(lines))
+  local lengths = cache.write_log.append(request.write_log, table.concat(lines))
   return cache.reply(request.head, { results, lengths })
 end)

@@ -19,7 +19,7 @@ impl Site {
 }
 
 #[test]
-fn a_miss_adds_a_lease_a_write_and_a_line_in_the_journal() {
+fn a_miss_adds_a_lease_a_write_and_a_line_in_the_write_log() {
     let site = Site::of(World::new(&(config("") + LIMITED)));
     site.get("/warm");
     assert_eq!(site.cost(|| site.cold("/warm")), (1, 3));

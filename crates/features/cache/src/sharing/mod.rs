@@ -103,9 +103,8 @@ impl Caller {
 
     fn read_cookies(&mut self, rule: &CacheRule, route: Identifiers, header: &str) {
         let mut kept = Vec::new();
-        for (pair, (name, _)) in
-            header.split(';').flat_map(|pair| Some(pair).zip(http::cookies(pair).next()))
-        {
+        for pair in header.split(';') {
+            let Some((name, _)) = http::cookies(pair).next() else { continue };
             let private = rule.private_cookies.as_deref();
             let is_named =
                 route.cookies.contains(&name) || private.is_some_and(|list| is_listed(list, name));

@@ -1,6 +1,6 @@
 //! Keeps cached data within `max_total_bytes`, and makes room in a Redis that is full anyway.
 //!
-//! Each write appends a line to a journal. The write that takes the journal past a certain length
+//! Each write appends a line to a write log. The write that takes it past a certain length
 //! folds it into the ledger (`lua/cache/ledger.lua`) and evicts the oldest entries.
 
 use std::collections::BTreeMap;
@@ -15,10 +15,10 @@ use super::BODY;
 use crate::config::{DEFAULT_TOTAL_BYTES, MAX_TTL};
 use crate::{Cache, names};
 
-static FOLD: Script = script!("cache/ledger", "cache/fold");
+static FOLD: Script = script!("cache/head", "cache/ledger", "cache/fold");
 static EVICT: Script = script!("cache/head", "cache/record", "cache/ledger", "cache/evict");
 
-/// The journal is folded at this length. Lines are padded in proportion to their entries, so that
+/// The write log is folded at this length. Lines are padded in proportion to their entries, so that
 /// by then at most a sixteenth of the budget has been written.
 const FOLD_AT: u64 = 16 << 10;
 const FOLDS_PER_BUDGET: u64 = 16;
@@ -34,13 +34,13 @@ const WORK_FOR: Millis = 10 * SECOND;
 const PAUSE_BETWEEN_RELIEFS: Millis = SECOND;
 
 args! {
-    pub struct Journal {
+    pub struct WriteLog {
         key: Key,
         life_ms: Millis,
     }
 
     struct Ledger {
-        journal: Key,
+        write_log: Key,
         sizes: Key,
         pages: Key,
         values: Key,
@@ -66,7 +66,7 @@ args! {
     }
 }
 
-/// The journal's length before and after a write.
+/// The write log's length before and after a write.
 #[derive(Deserialize)]
 pub struct Growth(u64, u64);
 
@@ -95,13 +95,13 @@ fn budget_of(cache: Cache) -> Option<(&'static str, u64)> {
 
 fn ledger(cache: Cache) -> Option<Ledger> {
     let (name, _) = budget_of(cache)?;
-    let [journal, sizes, pages, values] = ["journal", "sizes", "pages", "values"]
+    let [write_log, sizes, pages, values] = ["write_log", "sizes", "pages", "values"]
         .map(|part| cache.shared.redis.key(&["cache-budget", name, part]));
-    Some(Ledger { journal, sizes, pages, values })
+    Some(Ledger { write_log, sizes, pages, values })
 }
 
-pub fn journal(cache: Cache) -> Option<Journal> {
-    ledger(cache).map(|ledger| Journal { key: ledger.journal, life_ms: LEDGER_LIFE })
+pub fn write_log(cache: Cache) -> Option<WriteLog> {
+    ledger(cache).map(|ledger| WriteLog { key: ledger.write_log, life_ms: LEDGER_LIFE })
 }
 
 /// A slot's name in the ledger.
@@ -109,7 +109,7 @@ pub fn name(cache: Cache, slot: &str) -> String {
     [cache.name, ":", slot].concat()
 }
 
-/// The journal's line for a key that takes `bytes`.
+/// The write log's line for a key that takes `bytes`.
 pub fn line(cache: Cache, slot: &str, bytes: usize, rank: Rank) -> String {
     let Some((_, budget)) = budget_of(cache) else { return String::new() };
     let (kind, rank) = match rank {
@@ -122,7 +122,7 @@ pub fn line(cache: Cache, slot: &str, bytes: usize, rank: Rank) -> String {
 
 /// Adds a line for a write that no script makes. If it is lost, that entry expires uncounted.
 pub async fn append(cx: &Context, cache: Cache, line: String) {
-    let Some(Journal { key, life_ms }) = journal(cache) else { return };
+    let Some(WriteLog { key, life_ms }) = write_log(cache) else { return };
     let (redis, added) = (cache.shared.redis, line.len() as u64);
     let append = Op::command("APPEND").arg(&key).arg(line).repeatable().bulk();
     let Ok(length) = redis.run::<u64>(cx, append).await else { return };
@@ -185,7 +185,7 @@ async fn scan(
     cursor: &str,
 ) -> Result<(String, Vec<String>), RedisError> {
     let redis = cache.shared.redis;
-    let start = format!("{}:cache:", redis.identity().rsplit(' ').next().unwrap_or_default());
+    let start = format!("{}:cache:", redis.prefix());
     let escape = |char: char| "*?[]\\".contains(char).then_some('\\').into_iter().chain([char]);
     let pattern: String = start.chars().flat_map(escape).collect();
     let pattern = format!("{pattern}{}:*", cache.name);
@@ -223,7 +223,7 @@ pub fn relieve_if_full(cx: &Context, cache: Cache, error: &RedisError) {
 }
 
 /// Deletes one batch of pages from each cache or, if there are none, of this cache's values.
-/// It scans for them, since a full Redis refuses to fold the journal.
+/// It scans for them, since a full Redis refuses to fold the write log.
 async fn relieve(cx: &Context, failed: Cache) -> Result<(), RedisError> {
     let (mut has_freed_pages, mut values) = (false, Vec::new());
     for cache in failed.shared.all() {

@@ -7,12 +7,12 @@ use weir_platform::Context;
 use weir_platform::time::Millis;
 use weir_redis::{Key, Op, RedisError, Script, args, script};
 
-use super::budget::{self, Growth, Journal, Rank};
+use super::budget::{self, Growth, Rank, WriteLog};
 use super::{Answered, BODY, Id, Lease, body_key, call, format, key, new_id, op};
 use crate::Cache;
 
-static WRITE: Script = script!("cache/head", "cache/record", "cache/journal", "cache/write");
-static TOUCH: Script = script!("cache/head", "cache/record", "cache/journal", "cache/touch");
+static WRITE: Script = script!("cache/head", "cache/record", "cache/write_log", "cache/write");
+static TOUCH: Script = script!("cache/head", "cache/record", "cache/write_log", "cache/touch");
 static INCREMENT: Script = script!("cache/head", "cache/record", "cache/increment");
 static RELEASE: Script = script!("cache/head", "cache/record", "cache/release");
 static PURGE: Script = script!("cache/head", "cache/purge");
@@ -24,7 +24,7 @@ const MAX_INLINE_VALUE: usize = 16 << 10;
 
 args! {
     struct WriteRequest {
-        journal: Option<Journal>,
+        write_log: Option<WriteLog>,
         entries: Vec<NewEntry>,
     }
 
@@ -38,7 +38,7 @@ args! {
         fresh_until: Millis,
         ttl_ms: Millis,
         selectors: String,
-        journal_lines: String,
+        write_log_lines: String,
         payload: String,
         body: Option<Body>,
     }
@@ -49,7 +49,7 @@ args! {
     }
 
     struct TouchRequest {
-        journal: Option<Journal>,
+        write_log: Option<WriteLog>,
         record: Key,
         body: Key,
         name: String,
@@ -124,9 +124,9 @@ impl NewEntry {
             text.insert_str(0, &format!("{id}\n"));
             Body { key: body_key(cache, &slot), text }
         });
-        let mut journal_lines = budget::line(cache, &slot, selectors.len() + payload.len(), rank);
+        let mut write_log_lines = budget::line(cache, &slot, selectors.len() + payload.len(), rank);
         if let Some(body) = &body {
-            journal_lines += &budget::line(cache, &[&slot, BODY].concat(), body.text.len(), rank);
+            write_log_lines += &budget::line(cache, &[&slot, BODY].concat(), body.text.len(), rank);
         }
         Self {
             record: key(cache, &slot),
@@ -138,7 +138,7 @@ impl NewEntry {
             fresh_until,
             ttl_ms: ends_at.saturating_sub(cx.now()).max(1),
             selectors,
-            journal_lines,
+            write_log_lines,
             payload,
             body,
         }
@@ -151,7 +151,7 @@ pub async fn write(
     entries: impl Iterator<Item = Entry>,
 ) -> Result<Answered<Vec<Written>>, RedisError> {
     let entries = entries.map(|entry| NewEntry::new(cx, cache, entry)).collect();
-    let op = op(cache, &WRITE, WriteRequest { journal: budget::journal(cache), entries });
+    let op = op(cache, &WRITE, WriteRequest { write_log: budget::write_log(cache), entries });
     let Answered { stamp, asked, result: (result, growth) } =
         call(cx, cache, op.repeatable()).await?;
     budget::maintain_if_due(cx, cache, growth);
@@ -192,7 +192,7 @@ pub async fn touch(
     ttl_ms: Millis,
 ) -> Result<bool, RedisError> {
     let request = TouchRequest {
-        journal: budget::journal(cache),
+        write_log: budget::write_log(cache),
         record: key(cache, slot),
         body: body_key(cache, slot),
         name: budget::name(cache, slot),
