@@ -170,8 +170,8 @@ test("what init cannot use is named, and nothing is written", async () => {
 const PRESETS = {
   wordpress: {
     "GET /2026/01/hello/": "visitors pages views",
-    "POST /wp-login.php": "login",
-    "POST /wp-login.php/x": "login",
+    "POST /wp-login.php": "login account",
+    "POST /wp-login.php/x": "login account",
     "POST /xmlrpc.php": "login",
     "GET /wp-login.php": "",
     "POST /wp-admin/admin-ajax.php": "",
@@ -186,12 +186,12 @@ const PRESETS = {
   },
   laravel: {
     "GET /about": "visitors pages views",
-    "POST /login": "login",
+    "POST /login": "login account",
     "POST /index.php/login": "login",
     "GET /api/user": "api",
     "GET /build/app.js": "",
   },
-  api: { "GET /v1/things": "caller address", "POST /login": "login", "GET /health": "" },
+  api: { "GET /v1/things": "caller address", "POST /login": "login account", "GET /health": "" },
 };
 
 for (const [preset, requests] of Object.entries(PRESETS)) {
