@@ -1,7 +1,9 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { LOCAL_SECRETS } from "../../local/bindings.ts";
 
 const LONGEST_QUOTE = 120;
+const PAUSES_MS = [200, 1000, 2000, 4000, 8000];
 
 /** A local Worker's API, for which an answer that Redis did not back is an error. */
 export class Api {
@@ -42,6 +44,17 @@ export class Api {
 
 export function expect(what: string, actual: unknown, wanted: unknown): void {
   if (!isDeepStrictEqual(actual, wanted)) throw new Error(`${what}: got ${quote(actual)}, not ${quote(wanted)}`);
+}
+
+/** For what Weir does after it has answered. Each look is billed, so there are few. */
+export async function expectSoon(what: string, look: () => Promise<unknown>, wanted: unknown): Promise<void> {
+  let actual: unknown;
+  for (const pause of PAUSES_MS) {
+    await sleep(pause);
+    actual = await look().catch((error: Error) => error.message);
+    if (isDeepStrictEqual(actual, wanted)) return;
+  }
+  expect(what, actual, wanted);
 }
 
 function quote(value: unknown): string {

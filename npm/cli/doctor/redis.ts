@@ -29,7 +29,7 @@ export async function proveRedis(secrets: Secrets): Promise<boolean> {
 
   const interrupted = deferStopSignals();
   const api = new Api(workerd.url("weir"), interrupted.signal);
-  const findings = await examine(api);
+  const findings = await examine(api, relays);
   const commands = await commandsUsed(api);
   await Promise.all([workerd.stop(), origin.stop()]);
   const cleanUp = await deleteKeys(relays, prefix);
@@ -44,7 +44,7 @@ export async function proveRedis(secrets: Secrets): Promise<boolean> {
   return ok;
 }
 
-async function examine(api: Api): Promise<Finding[]> {
+async function examine(api: Api, relays: Relay[]): Promise<Finding[]> {
   const failure = (check: string, error: Error): Finding => ({ check, level: "fail", detail: error.message });
   const findings: Finding[] = await api.call("GET", "/status").then(
     (status) => status.findings.filter(({ check }: Finding) => /^(cache_)?redis\b/.test(check)),
@@ -57,7 +57,7 @@ async function examine(api: Api): Promise<Finding[]> {
   }
   for (const { check, proves, run } of TRIALS) {
     findings.push(
-      await run(api).then(
+      await run(api, relays).then(
         (): Finding => ({ check, level: "ok", detail: proves }),
         (error) => ({ ...failure(check, error), advice: ADVICE }),
       ),

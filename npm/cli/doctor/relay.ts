@@ -9,6 +9,8 @@ const KEYS_PER_DELETE = 1000;
 export interface Relay {
   /** The secrets that send a Worker through it. */
   bindings: Record<string, string>;
+  /** Runs `work` while Redis still gets every command, but no reply reaches the Worker. */
+  loseReplies(work: () => Promise<unknown>): Promise<void>;
   /** Stops it and deletes the keys. Gives the number of commands that took. */
   cleanUp(): Promise<number>;
 }
@@ -33,13 +35,15 @@ export async function startRelay(name: string, secrets: Secrets, prefix: string)
   // Scripts declare all their keys, so this finds them without a SCAN, which would bill for the whole database.
   const keys = new Set<string>();
   const pending = new Set<Promise<unknown>>();
+  let losesReplies = false;
   const server = await listen((request, response) => {
     const relayed = (async () => {
       const body = String(await readBody(request));
       for (const word of [JSON.parse(body)].flat(2)) if (String(word).startsWith(`${prefix}:`)) keys.add(word);
       const reply = await send(request.url ?? "", body, protocolHeaders(Object.entries(request.headers)));
       const bytes = Buffer.from(await reply.arrayBuffer());
-      response.writeHead(reply.status, protocolHeaders([...reply.headers])).end(bytes);
+      if (losesReplies) response.destroy();
+      else response.writeHead(reply.status, protocolHeaders([...reply.headers])).end(bytes);
     })().catch(() => response.destroy());
     pending.add(relayed);
     void relayed.then(() => pending.delete(relayed));
@@ -47,6 +51,12 @@ export async function startRelay(name: string, secrets: Secrets, prefix: string)
 
   return {
     bindings: { [urlName]: server.url, [tokenName]: token },
+    async loseReplies(work) {
+      losesReplies = true;
+      await work().finally(() => {
+        losesReplies = false;
+      });
+    },
     async cleanUp() {
       await server.stop();
       await Promise.all(pending);

@@ -1,7 +1,8 @@
 // Between them, these trials run every script. Batches are of the largest size allowed wherever that costs no more
 // commands, because a hosted Lua engine has a smaller stack than Redis's own.
 import type { RequestListener } from "node:http";
-import { type Api, expect } from "./api.ts";
+import { type Api, expect, expectSoon } from "./api.ts";
+import type { Relay } from "./relay.ts";
 
 const FULL_BATCH = 1000;
 const ALGORITHMS = ["sliding-window", "token-bucket", "fixed-window"];
@@ -14,6 +15,7 @@ ${ALGORITHMS.map((name) => `limits.${name} = { algorithm = "${name}", limit = 3,
 counters.views = { dedupe = "1h", uniques = true }
 rankings.top = { counter = "views", window = "1d", top = 2 }
 caches.values = { ttl = "10m" }
+caches.small = { ttl = "10m", max_total_bytes = 64000 }
 caches.pages = { ttl = "10m", memory = "0s" }
 queues.durable = {}
 queues.light = { durable = false }
@@ -83,6 +85,21 @@ async function values(api: Api): Promise<void> {
   expect("cached values", await read(), ["é0", "é1"]);
   await api.call("POST", "/caches/values/purge", { tags: times(FULL_BATCH, (index) => (index ? `t${index}` : "x")) });
   expect("values left after a purge of one", await read(), ["é1"]);
+
+  await api.call("POST", "/caches/values/touch", { key: "k1", ttl_ms: 60_000 });
+  await api.call("POST", "/caches/values/set", { entries: [{ key: "stock", value: 40 }] });
+  expect("40 less 1", (await api.call("POST", "/caches/values/increment", { key: "stock", by: -1 })).value, 39);
+}
+
+async function budget(api: Api): Promise<void> {
+  const keys = ["first", "last"];
+  const entries = keys.map((key, index) => ({ key, value: "v".repeat(35_000), ttl_ms: 300_000 * (index + 1) }));
+  await api.call("POST", "/caches/small/set", { entries });
+  const kept = async () => {
+    const reply = await api.call("POST", "/caches/small/get", { keys, lease: false });
+    return reply.entries.map((entry: object) => "value" in entry);
+  };
+  await expectSoon("which of two values are kept in room for one", kept, [false, true]);
 }
 
 async function pages(api: Api): Promise<void> {
@@ -139,13 +156,28 @@ async function topics(api: Api): Promise<void> {
   );
 }
 
-export const TRIALS = [
+async function lostClaim(api: Api, [relay]: Relay[]): Promise<void> {
+  await api.call("POST", "/queues/light/jobs", { payload: 1 });
+  await relay?.loseReplies(() => api.call("POST", "/queues/light/claim", { lease_ms: 600_000 }, 503));
+  const attempt = async () => (await api.call("POST", "/queues/light/claim", {})).jobs[0]?.attempt;
+  await expectSoon("the attempt after a claim whose reply was lost", attempt, 1);
+}
+
+interface Trial {
+  check: string;
+  proves: string;
+  run(api: Api, relays: Relay[]): Promise<void>;
+}
+
+export const TRIALS: Trial[] = [
   { check: "limits", proves: "three algorithms, a refund and a key's own limit are exact", run: limits },
   { check: "counters", proves: "2,000 keys are counted and flushed exactly", run: counters },
   { check: "rankings", proves: "cron builds a ranking", run: rankings },
   { check: "cache:values", proves: "a purge removes what it names, and nothing else", run: values },
+  { check: "cache:budget", proves: "a cache keeps to its byte budget", run: budget },
   { check: "cache:pages", proves: "a page is stored and purged, and a private one is not stored", run: pages },
   { check: "locks", proves: "a lock has one holder, and its fence rises", run: locks },
   { check: "queues", proves: "1,000 jobs are claimed in order and settled", run: queues },
   { check: "topics", proves: "events are read in order", run: topics },
+  { check: "queues:lost", proves: "a claim whose reply is lost uses no attempt", run: lostClaim },
 ];
