@@ -68,7 +68,8 @@ export function createMethod(call, { transport, retries, timeout_ms }) {
     let { query, headers, body } = send(input);
     const path = end === undefined ? start : start + encodeURIComponent(name) + end;
     const target = query ? path + queryString(query) : path;
-    const key = idempotency_key ?? (repeat === "with-key" && retries > 0 ? `retry-${crypto.randomUUID()}` : undefined);
+    const key =
+      idempotency_key ?? (repeat === "with-key" && retries > 0 ? `weir-retry-${crypto.randomUUID()}` : undefined);
     // A header carries ASCII only.
     if (key !== undefined) headers = { ...headers, "idempotency-key": key.replace(/[^ -~]/gu, encodeURIComponent) };
     const allowedRetries = (typeof repeat === "function" ? repeat(input) : repeat) ? retries : 0;

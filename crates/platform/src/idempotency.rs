@@ -1,12 +1,15 @@
 //! What tells one write from another, so that a repeat changes nothing.
 //!
-//! `lua/idempotency.lua` is the other half.
+//! `lua/repeats.lua` and `lua/counter/calls.lua` are the other half.
 
 use crate::Context;
-use crate::time::{DAY, Millis, SECOND};
+use crate::time::{DAY, MINUTE, Millis, SECOND};
 
 /// How long a caller's `Idempotency-Key` is remembered.
-pub const KEY_LIFE: Millis = DAY;
+const KEY_LIFE: Millis = DAY;
+/// Weir's client makes up such a key for every write, and needs it only while it retries.
+const CLIENT_KEY_PREFIX: &str = "weir-retry-";
+const CLIENT_KEY_LIFE: Millis = 15 * MINUTE;
 
 #[derive(Clone)]
 pub struct RequestId {
@@ -22,8 +25,10 @@ pub struct RequestId {
 pub struct KeyReused;
 
 impl RequestId {
-    pub fn from_caller(key: String, fingerprint: String) -> Self {
-        Self { key, fingerprint, remember_for: KEY_LIFE }
+    /// `key` is the digest of `sent`, the caller's `Idempotency-Key`.
+    pub fn from_caller(sent: &str, key: String, fingerprint: String) -> Self {
+        let life = if sent.starts_with(CLIENT_KEY_PREFIX) { CLIENT_KEY_LIFE } else { KEY_LIFE };
+        Self { key, fingerprint, remember_for: life }
     }
 
     /// For a write without an `Idempotency-Key`. It covers only Weir's own resends, which end
@@ -33,6 +38,19 @@ impl RequestId {
     }
 
     pub fn is_from_caller(&self) -> bool {
-        self.remember_for == KEY_LIFE
+        matches!(self.remember_for, KEY_LIFE | CLIENT_KEY_LIFE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_keys_that_the_client_makes_up_are_forgotten_early() {
+        let id = |sent| RequestId::from_caller(sent, "key".into(), "body".into());
+        assert_eq!(id("retry-7").remember_for, DAY);
+        assert_eq!(id("weir-retry-7").remember_for, 15 * MINUTE);
+        assert!(id("weir-retry-7").is_from_caller());
     }
 }

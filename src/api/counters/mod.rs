@@ -154,6 +154,7 @@ async fn add(call: Call) -> Answer {
     // Keyed, because the body may name visitors.
     let id = call.idempotency_key()?.map(|key| {
         RequestId::from_caller(
+            &key,
             secrets.hash(&[&key]),
             secrets.hash(&[&json::to_string(&body.items)]),
         )

@@ -80,6 +80,7 @@ pub fn request_id(
 ) -> Result<Option<RequestId>, Invalid> {
     Ok(call.idempotency_key()?.map(|key| {
         RequestId::from_caller(
+            &key,
             digest(&format!("{kind}:{}:{}", call.name, &*key)),
             digest(&json::to_string(body)),
         )

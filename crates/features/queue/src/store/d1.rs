@@ -1,7 +1,7 @@
 //! The durable record of jobs in D1.
 
 use serde::Deserialize;
-use weir_platform::idempotency::{KEY_LIFE, RequestId};
+use weir_platform::idempotency::RequestId;
 use weir_platform::sql::{SqlError, Statement};
 use weir_platform::time::Millis;
 use weir_platform::{Context, json};
@@ -210,7 +210,7 @@ pub async fn write(
     let marks = json::to_string(&jobs.iter().map(|job| &job.unique).collect::<Vec<_>>());
     if request.is_from_caller() {
         let remember = on(REMEMBER, first, count).bind(marks).bind(&*request.key);
-        statements.push(remember.bind(&*request.fingerprint).bind(now + KEY_LIFE));
+        statements.push(remember.bind(&*request.fingerprint).bind(now + request.remember_for));
         statements.push(Statement::new(RECALL).bind(&*request.key).bind(now));
     } else if has_uniques {
         statements.push(on(outcome!(), first, count).bind(marks));
