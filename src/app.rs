@@ -3,7 +3,7 @@
 use weir_cache::Caches;
 use weir_counter::Counters;
 use weir_limit::Limits;
-use weir_lock::{Locks, Scope};
+use weir_lock::Locks;
 use weir_platform::Context;
 use weir_platform::context::Isolate;
 use weir_platform::edge_cache::EdgeCache;
@@ -49,7 +49,6 @@ pub struct App {
     pub snapshots: Snapshots,
     pub caches: Caches,
     pub locks: Locks,
-    pub cron_leases: Locks,
     pub queues: &'static Queues,
     pub topics: Topics,
     pub metrics: Reporter,
@@ -128,8 +127,7 @@ impl App {
                 secrets,
                 edge,
             ),
-            locks: Locks::new(redis, Scope::Caller),
-            cron_leases: Locks::new(redis, Scope::Cron),
+            locks: Locks::new(redis),
             topics: Topics::new(&config.topics, redis, queues),
             metrics: Reporter::new(&isolate.metrics, counters, redis),
             jwt: Jwt::new(&config.jwt, binding("WEIR_JWT_SECRET"), origin, edge),

@@ -1,5 +1,4 @@
 use serde_json::{Value, json};
-use weir_lock::Acquired;
 use weir_platform::time::to_rfc3339;
 
 use crate::support::{Fault, START, Sent, World};
@@ -84,7 +83,7 @@ fn an_outage_is_a_503_after_one_timeout() {
 }
 
 #[test]
-fn odd_keys_and_owners_stay_distinct_from_each_other_and_from_cron() {
+fn odd_keys_and_owners_stay_distinct() {
     let world = World::new("");
     let weir = world.isolate();
     let texts = ["a", "A", "a\0", "a\0b", "a:b", "{a}", "a\n", "a b", "1 2 3 a", "ключ"];
@@ -93,12 +92,6 @@ fn odd_keys_and_owners_stay_distinct_from_each_other_and_from_cron() {
     }
     assert_eq!(release(&weir, "a\0b", "a\0"), 409);
     assert!(texts.iter().all(|text| release(&weir, text, text) == 200));
-
-    acquire(&weir, "flush", "caller");
-    let before = world.billed_commands();
-    let cron = weir.invoke(async |app, cx| app.cron_leases.acquire(&cx, "flush", "cron", 1).await);
-    assert!(matches!(cron.wait(), Ok(Acquired::Held(_))));
-    assert_eq!(world.billed_commands() - before, 2);
 }
 
 #[test]

@@ -1,10 +1,5 @@
 //! A script's typed arguments, as KEYS and ARGV. `take` in `lua/batch.lua` reads them back.
 
-use weir_platform::idempotency::RequestId;
-use weir_platform::time::Millis;
-
-use crate::Redis;
-
 /// The name of a Redis key. It goes into KEYS, since Upstash locks only the keys declared there.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(pub(crate) String);
@@ -33,23 +28,6 @@ macro_rules! args {
             }
         }
     )+};
-}
-
-args! {
-    /// What `lua/idempotency.lua` needs to recognise a repeat.
-    pub struct Idempotency<'a> {
-        pub key: Key,
-        pub fingerprint: &'a str,
-        pub remember_for: Millis,
-    }
-}
-
-impl Redis {
-    /// `kind` and `name` say what was written to, as in `["queue", "emails"]`.
-    pub fn idempotency<'a>(&self, [kind, name]: [&str; 2], id: &'a RequestId) -> Idempotency<'a> {
-        let key = self.key(&[kind, name, "request", &id.key]);
-        Idempotency { key, fingerprint: &id.fingerprint, remember_for: id.remember_for }
-    }
 }
 
 /// An operation's keys and arguments, already written as JSON strings, each after a comma.

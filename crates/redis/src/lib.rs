@@ -23,7 +23,7 @@ use serde_json::Value;
 use weir_platform::time::Millis;
 use weir_platform::{Context, http};
 
-pub use self::args::{Arg, Idempotency, Key, Words};
+pub use self::args::{Arg, Key, Words};
 pub use self::error::{Outage, RedisError, StoreError};
 use self::lane::Lanes;
 pub use self::op::Op;

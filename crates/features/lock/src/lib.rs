@@ -1,4 +1,4 @@
-//! Locks with leases and fences. Cron's leases are the same thing in a scope of their own.
+//! Locks with leases and fences.
 
 mod store;
 
@@ -10,14 +10,6 @@ use self::store::{Action, Outcome};
 
 pub struct Locks {
     redis: &'static Redis,
-    scope: Scope,
-}
-
-/// Locks of different scopes never meet, whatever their keys.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    Caller,
-    Cron,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,8 +28,8 @@ pub enum Acquired {
 }
 
 impl Locks {
-    pub fn new(redis: &'static Redis, scope: Scope) -> Self {
-        Self { redis, scope }
+    pub fn new(redis: &'static Redis) -> Self {
+        Self { redis }
     }
 
     /// An owner that already holds the lock keeps its fence.

@@ -5,7 +5,7 @@ use weir_platform::Context;
 use weir_platform::time::Millis;
 use weir_redis::{Key, Op, RedisError, Script, Waiter, args, script};
 
-use crate::{Lease, Locks, Scope};
+use crate::{Lease, Locks};
 
 static LEASE: Script = script!("lock/lease");
 
@@ -49,7 +49,7 @@ struct Reply {
 
 impl Locks {
     fn key(&self, key: &str) -> Key {
-        self.redis.key(&[if self.scope == Scope::Cron { "lease" } else { "lock" }, key])
+        self.redis.key(&["lock", key])
     }
 
     pub(crate) fn waiter(&self, cx: &Context, key: &str, wait: Millis) -> Waiter {
@@ -64,8 +64,7 @@ impl Locks {
         action: Action,
     ) -> Result<(Outcome, Lease), RedisError> {
         let is_told = matches!(action, Action::Release | Action::Acquire { will_wait: true, .. });
-        let waiters = (is_told && self.scope == Scope::Caller)
-            .then(|| self.redis.key(&["lock-waiters", key]));
+        let waiters = is_told.then(|| self.redis.key(&["lock-waiters", key]));
         let (action, ttl_ms, nonce) = match action {
             Action::Acquire { ttl_ms, .. } => ("acquire", Some(ttl_ms), None),
             Action::Renew { ttl_ms } => ("renew", ttl_ms, None),
