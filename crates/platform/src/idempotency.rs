@@ -31,6 +31,11 @@ impl RequestId {
         Self { key, fingerprint, remember_for: life }
     }
 
+    /// For a write that waited in D1.
+    pub fn recorded(key: String, fingerprint: String) -> Self {
+        Self { key, fingerprint, remember_for: KEY_LIFE }
+    }
+
     /// For a write without an `Idempotency-Key`. It covers only Weir's own resends, which end
     /// with the Redis `timeout`.
     pub fn nonce(cx: &Context, timeout: Millis) -> Self {

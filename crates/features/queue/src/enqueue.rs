@@ -137,7 +137,7 @@ impl Queues {
             });
             queue.copy_new(cx, &new.collect::<Vec<_>>()).await
         };
-        let copies = stream::iter(queues).map(|queue| copy(queue)).buffered(copies_at_once(jobs));
+        let copies = stream::iter(queues).map(copy).buffered(copies_at_once(jobs));
         !copies.collect::<Vec<bool>>().await.contains(&false)
     }
 }

@@ -56,9 +56,7 @@ impl Topic {
         let event =
             |payload: &RawValue| NewJob { payload: payload.get().into(), ..NewJob::default() };
         let events: Vec<_> = payloads.into_iter().map(event).collect();
-        match self
-            .append(cx, &events, &RequestId::from_caller(publish.key, publish.fingerprint))
-            .await
+        match self.append(cx, &events, &RequestId::recorded(publish.key, publish.fingerprint)).await
         {
             Err(error) if error.is_outage() => Err(error),
             // Any other refusal would only be repeated.
