@@ -80,7 +80,7 @@ async fn retry(app: &'static App, cx: Context, cache: Cache, target: String) {
     }
     let detail =
         format_args!("a changed page may stay in the cache {:?} until it expires", cache.name);
-    cx.warn("cache_invalidation_lost", &detail);
+    cx.warn("cache_invalidation_lost", detail);
 }
 
 fn cache_of(app: &'static App, request: &Request, target: &str) -> Option<Cache> {

@@ -215,7 +215,6 @@ impl TryFrom<String> for Pattern {
 }
 
 #[cfg(test)]
-#[expect(clippy::unwrap_used)]
 mod tests {
     use super::*;
 

@@ -16,10 +16,10 @@ const SHARED_MEMORY: u64 = 1100;
 fn run(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let windows = "stale_while_revalidate = '2s'\nstale_if_error = '1h'";
-    let memory = if seed % 3 == 0 { SHARED_MEMORY } else { MEMORY };
+    let memory = if seed.is_multiple_of(3) { SHARED_MEMORY } else { MEMORY };
     let limit = "\nlimits = [{ name = 'many' }]\n[limits.many]\nlimit = 1000\nper = '1m'";
     let settings = config(&format!("memory = '{memory}ms'\n{windows}"));
-    let site = Site::of(World::new(&(settings + if seed % 2 == 0 { limit } else { "" })));
+    let site = Site::of(World::new(&(settings + if seed.is_multiple_of(2) { limit } else { "" })));
     let (isolates, versions) = (site.isolates(3), Rc::new(RefCell::new([0; PAGES])));
     let (current, mut luck) = (versions.clone(), random.fork());
     site.on_origin(move |sent| {

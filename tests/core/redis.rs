@@ -109,7 +109,7 @@ fn any_bytes_come_back_whole() {
     let world = World::new("");
     let isolate = world.isolate();
     let bytes: Vec<u8> = (0..=255).collect();
-    send(&isolate, Op::command("SET").arg(key("k")).arg(&redis::encode_bytes(&bytes))).unwrap();
+    send(&isolate, Op::command("SET").arg(key("k")).arg(redis::encode_bytes(&bytes))).unwrap();
     let stored = send(&isolate, Op::command("GET").arg(key("k"))).unwrap();
     assert_eq!(redis::decode_bytes(stored.as_str().unwrap()), Some(bytes));
 }

@@ -47,6 +47,9 @@ pub enum Fault {
 type Hook = RefCell<Box<dyn FnMut(&str) -> Fault>>;
 type Origin = Box<dyn FnMut(&Sent) -> Option<Answer>>;
 
+/// The Cache API: each URL's value and when it expires.
+type EdgeEntries = HashMap<String, (Vec<u8>, Millis)>;
+
 pub struct Shared {
     pub clock: Clock,
     servers: [LazyCell<RefCell<Server>>; 2],
@@ -56,8 +59,8 @@ pub struct Shared {
     pub sql_fault: Hook,
     origin: RefCell<Origin>,
     origin_calls: RefCell<Vec<Sent>>,
-    /// The Cache API: each URL's value and when it expires. `None` stores nothing.
-    pub edge: RefCell<Option<HashMap<String, (Vec<u8>, Millis)>>>,
+    /// `None` stores nothing.
+    pub edge: RefCell<Option<EdgeEntries>>,
     pub known_scripts: RefCell<HashSet<String>>,
     pub subscribers: Subscribers,
     pub trips: Cell<u64>,
