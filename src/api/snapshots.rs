@@ -89,7 +89,7 @@ fn with_validators(
 }
 
 /// Answers 304 to a client that has this body.
-fn unless_modified(request: &Request, mut response: Response) -> Response {
+pub fn unless_modified(request: &Request, mut response: Response) -> Response {
     let etag = response.headers.get("etag").and_then(|etag| etag.to_str().ok());
     let held = etag.and_then(|_| request.header("if-none-match"));
     if !held.is_some_and(|held| http::matches_etag(&held, etag)) {

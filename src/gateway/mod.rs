@@ -34,7 +34,7 @@ use std::pin::pin;
 use futures_util::future::{join, maybe_done, poll_immediate};
 use weir_counter::Audience;
 use weir_platform::Context;
-use weir_platform::http::{Body, Forward, HeadersExt, Request, Response, matches_etag};
+use weir_platform::http::{Forward, HeadersExt, Request, Response};
 use weir_platform::time::{Millis, SECOND};
 
 use self::config::Route;
@@ -181,15 +181,11 @@ async fn serve_built(
 ) -> Answer {
     let make = async || Ok(read().await?);
     let response = app.replies.get_or_make(cx, key, SNAPSHOT_MEMORY, make).await;
-    let Some(etag) = response.headers.text("etag") else {
-        return match response.status {
-            503 => Err(Problem::outage("")),
-            _ => Ok(response.with("cache-control", "no-store")),
-        };
-    };
-    let has_it =
-        request.header("if-none-match").is_some_and(|field| matches_etag(&field, Some(etag)));
-    let response =
-        if has_it { Response { status: 304, body: Body::Empty, ..response } } else { response };
-    Ok(response.with("cache-control", "no-cache"))
+    match response.status {
+        503 => Err(Problem::outage("nothing has been built")),
+        _ if !response.headers.contains_key("etag") => {
+            Ok(response.with("cache-control", "no-store"))
+        }
+        _ => Ok(snapshots::unless_modified(request, response).with("cache-control", "no-cache")),
+    }
 }

@@ -58,27 +58,32 @@ pub async fn send(origin: Option<Fetcher>, request: Outgoing) -> Fetched {
     let init = prepare(request.method, &headers, request.body.as_deref()).map_err(failure)?;
     let resource = JsRequest::new(&request.url, &init).map_err(failure)?;
     let origin = origin.filter(|_| request.is_to_origin);
-    until_headers(origin.as_ref(), &resource, &RequestInit::new(), Some(request.timeout)).await
+    until_headers(origin.as_ref(), &resource, None, Some(request.timeout)).await
 }
 
 /// Fetches, and aborts if the headers take longer than `timeout`. The body may take any time.
 pub async fn until_headers(
     origin: Option<&Fetcher>,
     resource: &JsValue,
-    init: &RequestInit,
+    init: Option<RequestInit>,
     timeout: Option<Millis>,
 ) -> Fetched {
-    let start = || {
+    // Any options, even empty ones, make the runtime copy the request and its headers again.
+    let start = |init: Option<RequestInit>| {
+        let init = &init.map_or(JsValue::UNDEFINED, JsValue::from);
         let sent =
             origin.map_or_else(|| js::fetch(resource, init), |origin| origin.fetch(resource, init));
         sent.map(executor::settled).map_err(failure)
     };
     let response = match timeout {
-        None => start()?.await,
+        None => start(init)?.await,
         Some(timeout) => {
             let controller = AbortController::new().map_err(failure)?;
+            let init = init.unwrap_or_default();
             init.set_signal(Some(&controller.signal()));
-            let Either::Left((response, _)) = select(start()?, wait::wait(timeout).1).await else {
+            let Either::Left((response, _)) =
+                select(start(Some(init))?, wait::wait(timeout).1).await
+            else {
                 controller.abort();
                 return Err(FetchError::TimedOut);
             };

@@ -69,13 +69,14 @@ impl Incoming for Client {
         // The copy keeps the method, the body's stream, and the refusal to follow redirects.
         let (copy, origin) = (JsRequest::new(url, &self.request), self.origin.clone());
         Box::pin(async move {
-            let (copy, init) = (copy.map_err(fetch::failure)?, RequestInit::new());
+            let copy = copy.map_err(fetch::failure)?;
             copy.unchecked_ref::<Message>().headers().edit(how.edits);
-            if how.skips_cdn_cache && origin.is_none() {
-                js_sys::Reflect::set(&init, &"cache".into(), &"no-store".into())
+            let init = (how.skips_cdn_cache && origin.is_none()).then(RequestInit::new);
+            if let Some(init) = &init {
+                js_sys::Reflect::set(init, &"cache".into(), &"no-store".into())
                     .map_err(fetch::failure)?;
             }
-            fetch::until_headers(origin.as_ref(), &JsValue::from(copy), &init, how.timeout).await
+            fetch::until_headers(origin.as_ref(), &JsValue::from(copy), init, how.timeout).await
         })
     }
 

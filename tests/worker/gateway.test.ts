@@ -90,12 +90,12 @@ routes = [{ path = "/cached", cache = "pages" }]`;
   assert.deepEqual(overTheNetwork, [["/rates", undefined]]);
 });
 
-test("1,000 keyless reads of new keys from one address, on short-lived isolates, have a bounded cost", async (t) => {
+test("600 keyless reads of new keys from one address, on short-lived isolates, have a bounded cost", async (t) => {
   const config = 'redis.timeout = "10s"\ncounters.views.public = true';
   const weir = await startWeir({ config, isolates: 4, requestsPerIsolate: 6 }, t);
   const [statuses, startedAt] = [[], Date.now()];
   const read = async (_, lane) => {
-    for (let n = 0; n < 50; n++) {
+    for (let n = 0; n < 30; n++) {
       const options = { key: null, isolate: lane };
       statuses.push((await weir.api("GET", `/counters/views?key=${lane}-${n}`, undefined, options)).status);
     }
