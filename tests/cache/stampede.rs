@@ -1,11 +1,13 @@
 //! One fill at a time, and what hits cost.
 
+use std::cell::Cell;
 use std::iter::repeat_n;
+use std::rc::Rc;
 
 use serde_json::json;
 
 use crate::site::{FOR_A_MINUTE, Site, config, status_of};
-use crate::support::{Answer, START, Sent, World};
+use crate::support::{Answer, Fault, START, Sent, World};
 
 fn crowd(count: usize) -> impl Iterator<Item = Sent> {
     repeat_n(Sent::get("/a"), count)
@@ -120,12 +122,17 @@ fn one_trip_a_second_keeps_any_number_of_pages_in_memory() {
     let site = Site::new("");
     let path = |index: usize| format!("/{}", index % 200);
     (0..200).for_each(|index| drop(site.get(&path(index))));
-    let trips = site.trips();
+    let trips = Rc::new(Cell::new(0));
+    let counted = trips.clone();
+    site.on_redis(move |body| {
+        counted.update(|count| count + u32::from(body.contains("weir:cache:pages:")));
+        Fault::None
+    });
     for index in 0..3000 {
         site.advance(1);
         assert!(status_of(&site.get(&path(index))).contains("detail=memory"));
     }
-    assert!((3..=4).contains(&(site.trips() - trips)));
+    assert!((3..=4).contains(&trips.get()));
 }
 
 #[test]
