@@ -24,7 +24,7 @@ do
     "#upgraded_at",
     "#settled",
     "#batch",
-    "#change",
+    "#rows",
   }
   local ZERO = "0000000000000"
   local MAX_SUM = 2 ^ 53

@@ -12,25 +12,19 @@ do
   local Marks = {}
   Marks.__index = Marks
 
-  local function read(self, names)
-    for i, score in ipairs(batch.call_sliced("ZMSCORE", self.key, names)) do
-      self.scores[names[i]] = score and tonumber(score)
-    end
-  end
-
   -- Reads `names` with one command.
   function marks.open(key, pending, names)
     local self = setmetatable({ key = key, pending = pending, scores = {}, new = {}, backup = {} }, Marks)
     names[#names + 1] = "#version"
-    read(self, names)
+    for i, score in ipairs(batch.call_sliced("ZMSCORE", key, names)) do
+      self.scores[names[i]] = score and tonumber(score)
+    end
+    -- The last commit's marks never reached the set, so they go along with this one's.
     if -(self.scores["#version"] or 0) ~= pending:number("#marks_version") then
-      local words = {}
-      for score, name in string.gmatch(pending.values["#marks"] or "", "(%-?%d+) (%S+)") do
-        local count = #words
-        words[count + 1], words[count + 2] = score, name
+      for score, name in string.gmatch(pending.values["#marks"] or "", "(%d+) ([^ #]+)") do
+        local count = #self.new
+        self.scores[name], self.new[count + 1], self.new[count + 2] = tonumber(score), score, name
       end
-      batch.call_sliced("ZADD", key, words)
-      read(self, names)
     end
     self.count = pending:number("#marks_count")
     if self.count >= MAX_MARKS and batch.now >= pending:number("#marks_trimmed_at") + MINUTE_MS then

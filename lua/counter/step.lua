@@ -152,7 +152,7 @@ batch.run(requests, function(request)
     end
   end
   local state = pending.values
-  local has_released_change = (state["#change"] or "") ~= ""
+  local has_released_change = state["#rows"] ~= false
   return {
     is_saved,
     state["#life"],

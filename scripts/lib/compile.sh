@@ -23,6 +23,6 @@ cargo rustc --locked --lib --crate-type cdylib --target wasm32-unknown-unknown -
 wasm-bindgen --target web --omit-default-module-path --out-dir build \
   "${CARGO_TARGET_DIR:-target}/wasm32-unknown-unknown/$profile/weir.wasm"
 if [[ $profile == release ]]; then
-  wasm-opt -Os --strip-debug --strip-producers build/weir_bg.wasm -o build/weir_bg.wasm
+  wasm-opt -Oz --strip-debug --strip-producers build/weir_bg.wasm -o build/weir_bg.wasm
 fi
 mv build/started "$stamp"

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { test } from "node:test";
@@ -10,7 +11,7 @@ import { readTotals } from "../../npm/cli/export/read.ts";
 import { writeTotals } from "../../npm/cli/export/write.ts";
 import { scratch } from "../../npm/lib/scratch.ts";
 import { run, WEIR } from "./support/command.ts";
-import { ADMIN_KEY, startWeir } from "./support/weir.ts";
+import { ADMIN_KEY, eventually, startWeir } from "./support/weir.ts";
 
 const AWKWARD_KEYS = [
   ...["/about", "café", "007", "1e5", "2026-01-02", "MAR1", "true", "12%", "=1+1", "-5", "@a", "+a", "#N/A"],
@@ -169,5 +170,56 @@ test("import", async (t) => {
       points.reduce((sum, { value }) => sum + value, 0),
       100,
     );
+  });
+});
+
+test("export", async (t) => {
+  const config = `[counters.views]\n[counters.copy]\n[counters.pages]
+[[routes]]\npath = "/{*rest}"\ncount = { counter = "pages" }`;
+  const weir = await startWeir({ config }, t);
+  const byKey = (totals) => new Map(totals.map(({ key, total }) => [key, total]));
+  const exported = (counter, ...options) => weirCommand(["export", weir.url(), counter, ...options]);
+  const totalsOf = async (counter, ...options) => byKey(await read((await exported(counter, ...options)).stdout));
+  const filler = Array.from({ length: 2100 }, (_, n) => ({ key: `/filler/${n}`, total: n + 1 }));
+  const totals = [...TOTALS.filter(({ total }) => total !== 0), ...filler];
+  await weirCommand(["import", weir.url(), "views", "file"], { file: await written(totals, "jsonl") });
+
+  await t.test("gives every total, and imports to the same totals", async () => {
+    for (const name of ["views.csv", "views.jsonl"]) {
+      const file = join(scratch(), name);
+      assert.match((await exported("views", "--out", file)).stderr, /Exported 2,126 keys of "views"\n$/);
+      assert.equal(readFileSync(file, "utf8").startsWith("{"), name.endsWith("jsonl"));
+      assert.equal((await weirCommand(["import", weir.url(), "copy", file])).code, 0);
+      assert.deepEqual(await totalsOf("copy"), byKey(totals));
+    }
+  });
+
+  await t.test("--changed-since leaves out what did not change", async () => {
+    const since = (ms) => totalsOf("views", "--changed-since", new Date(Date.now() + ms).toISOString());
+    assert.equal((await since(-3_600_000)).size, totals.length);
+    assert.equal((await since(7_200_000)).size, 0);
+  });
+
+  await t.test("a failure leaves an earlier file as it was", async () => {
+    const folder = scratch({ "views.csv": "earlier" });
+    const { code, stderr } = await exported("nothing", "--out", join(folder, "views.csv"));
+    assert.deepEqual([code, /answered 404/.test(stderr)], [1, true]);
+    assert.deepEqual(
+      [readdirSync(folder), readFileSync(join(folder, "views.csv"), "utf8")],
+      [["views.csv"], "earlier"],
+    );
+  });
+
+  await t.test("--merge-pages spells a key as the gateway does", async () => {
+    const paths = ["/caf%c3%a9/", "/nai%CC%88ve", "/About/", "/%e9t%E9", "/a%20b", "/a%2Fb", "/100%25", "/a%2520c"];
+    for (const path of paths) await (await weir.fetch(path, { headers: { "user-agent": "curl/8" } })).text();
+    const counted = await eventually(async () => {
+      await weir.cron();
+      const found = await totalsOf("pages");
+      return found.size === paths.length && [...found.keys()];
+    }, 30_000);
+    assert.deepEqual(counted.toSorted(), paths.map((path) => pageKey(path)).sort());
+    const movedAgain = counted.filter((key) => pageKey(key) !== key);
+    assert.deepEqual(movedAgain, [], "a key in the new spelling must stay where it is");
   });
 });

@@ -38,7 +38,7 @@ impl Counters {
         let (change, rows) = self.read_released_change(cx).await?;
         let (life, mut lines) = (stepped.life(), rows.split('\n'));
         let (mut sealed, mut totals) = (Vec::new(), Vec::new());
-        for total in change.split(' ') {
+        for total in change.split_whitespace() {
             let Some((field, value)) = lines.next().zip(lines.next()) else { break };
             let pending = Pending::parse(value, &life).unwrap_or_default();
             sealed.push((field, Pending { version: VERSION.into(), ..pending }));

@@ -28,6 +28,7 @@ impl Counters {
 
     pub(crate) async fn forget_released_change(&self, cx: &Context) -> Result<(), RedisError> {
         let op = Op::command("HDEL").arg(self.buffer_key()).args(["#change", "#rows"]);
+        self.redis.send(cx, Op::command("DEL").arg(self.redis.key(&["counters", "order"]))).await?;
         self.redis.send(cx, op.repeatable()).await.map(drop)
     }
 }
