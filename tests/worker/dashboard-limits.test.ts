@@ -122,7 +122,7 @@ test("a secret key is masked, and its plan can be changed and removed", async (t
   await dashboard.confirm("Change plan");
   assert.match(await dashboard.outcome(REFUSED), /^Changed the plan of .*….* in limit customer\. Now: Plan pro\.$/);
   await eventually(async () => (await visit("192.0.2.8", "/v1/chat", { "x-api-key": SECRET })) === 200);
-  assert.match(await dashboard.text("Assigned plans", "tbody"), / Plan pro /);
+  assert.match(await dashboard.text("Assigned plans", "tbody"), /^sk_…hij Plan pro /);
   assert.ok(!(await dashboard.page.locator("main").textContent()).includes(SECRET));
 
   await dashboard.press("Remove");
