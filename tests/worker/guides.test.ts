@@ -1,38 +1,27 @@
 // The guides to logins and to LLM APIs, with the configs and commands that they print.
 import assert from "node:assert/strict";
-import { exec } from "node:child_process";
 import { createHmac, randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
 import { request } from "node:http";
 import { buffer } from "node:stream/consumers";
 import { after, describe, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { promisify } from "node:util";
 import { gunzipSync, gzipSync } from "node:zlib";
+import { runConsole, samples } from "./support/manual.ts";
 import { open, raw } from "./support/raw.ts";
 import { API_KEY, eventually, startWeir } from "./support/weir.ts";
 
 const JWT_SECRET = "jwt-secret-0123456789";
 const times = (count, each) => Promise.all(Array.from({ length: count }, (_, index) => each(index)));
 
-function blocks(guide, language) {
-  const text = readFileSync(`docs/guides/${guide}.md`, "utf8");
-  return [...text.matchAll(new RegExp(`\`\`\`${language}\n(.*?)\`\`\``, "gs"))].map(([, block]) => block);
-}
-
 function startGuide(guide, more = "") {
-  const config = `redis.timeout = "10s"\n${blocks(guide, "toml").join("\n")}${more}`;
+  const config = `redis.timeout = "10s"\n${samples(`docs/guides/${guide}.md`, "toml").join("\n")}${more}`;
   return startWeir({ config, isolates: 3, bindings: { WEIR_JWT_SECRET: JWT_SECRET } });
 }
 
 async function runCommands(guide, weir, variables = {}) {
-  const env = { PATH: process.env.PATH, WEIR: weir.url(), WEIR_API_KEY: API_KEY, ...variables };
-  for (const [, command, output] of blocks(guide, "console")
-    .join("")
-    .matchAll(/^\$ (.*)\n([^$]*)/gm)) {
-    assert.equal((await promisify(exec)(command, { env })).stdout, output, command);
-  }
+  const steps = samples(`docs/guides/${guide}.md`, "console").join("");
+  await runConsole(steps, { WEIR_URL: weir.url(), WEIR_API_KEY: API_KEY, ...variables });
 }
 
 describe("protecting a login", { timeout: 120_000 }, async () => {

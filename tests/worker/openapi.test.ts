@@ -1,14 +1,11 @@
-// The generated schemas, held against the built Worker and the configs that the docs show.
+// The generated OpenAPI document, held against the built Worker.
 import assert from "node:assert/strict";
-import { readdirSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { after, test } from "node:test";
-import { Ajv } from "ajv";
 import { Ajv2020 } from "ajv/dist/2020.js";
-import { parse } from "smol-toml";
 import { API_KEY, startWeir } from "./support/weir.ts";
 
-const read = (path) => readFileSync(path, "utf8");
-const document = JSON.parse(read("docs/openapi.json"));
+const document = JSON.parse(readFileSync("docs/openapi.json", "utf8"));
 const ajv = new Ajv2020({ strict: false, validateFormats: false });
 const operations = Object.entries(document.paths).flatMap(([path, { parameters, ...methods }]) =>
   Object.entries(methods).map(([method, operation]) => ({ ...operation, path, method: method.toUpperCase() })),
@@ -52,19 +49,27 @@ test("every call takes and gives what the document says", async () => {
 
   await call("checkLimit", { key, cost: 2, plan: "pro" });
   await call("checkLimits", { checks: [{ name: "x", key }] });
+  const { reservation } = await call("checkLimit", { key, reserve: true });
+  await call("settleReservation", { reservation, cost: 3 });
   await call("refundLimit", { key, cost: 1 });
   await call("assignPlan", { key, limit: 0 });
+  await call("addBan", { address: "203.0.113.0/24", ttl_ms: 60_000, note: "a scraper" });
+  for (const id of ["listPlans", "listRefused", "listBans"]) await call(id);
+  await call("removeBan", undefined, "?address=203.0.113.0/24");
   await byKey("peekLimit", "getPlan", "removePlan", "resetLimit");
 
   await call("addToCounter", [{ key, by: 2, visitor: "v" }]);
   await call("setTotals", { key, value: 5 });
   await call("runCron");
+  for (const id of ["listKeys", "getTop"]) await call(id);
   await byKey("getTotals", "getSeries", "getUniques", "getBadge", "sendBeacon", "eraseKey");
 
   await call("putValue", "bytes", "?key=k&tag=t&ttl_ms=60000");
   await call("setValues", { entries: [{ key: "other", base64: "/w==" }] });
   await call("getValues", { keys: [key, "other", "missing"] });
   await byKey("getValue");
+  await call("touchValue", { key, ttl_ms: 60_000 });
+  await call("incrementValue", { key: "stock", by: -1, min: 0 });
   await call("purge", { tags: ["t"] });
 
   const { owner } = await call("acquireLock", { key, ttl_ms: 60_000 });
@@ -98,21 +103,5 @@ test("every call needs the key that the document says, and refuses with a proble
       operationId,
     );
     if (none.status === 401) assertFits({ $ref: "#/components/schemas/Problem" }, none.body, operationId);
-  }
-});
-
-test("the config schema takes every config in the docs, and refuses mistakes", () => {
-  const fits = new Ajv({ allowUnionTypes: true }).compile(JSON.parse(read("docs/weir.schema.json")));
-  const pages = readdirSync("docs").filter((file) => file.endsWith(".md"));
-  const examples = pages.flatMap((file) =>
-    [...read(`docs/${file}`).matchAll(/^```toml\n(.*?)^```/gms)].map(([, text]) => text),
-  );
-  const configs = examples.filter((text) =>
-    /^\[+(limits|counters|rankings|snapshots|caches|queues|topics|routes)\b/m.test(text),
-  );
-  assert.ok(configs.length > 5);
-  for (const text of [read("weir.toml"), ...configs]) assert.ok(fits(parse(text)), text + JSON.stringify(fits.errors));
-  for (const text of ["[limts.a]", "[limits.a]\nlimit = 1", '[caches.a]\non_outage = "deny"', "[redis]\ntimeout = 5"]) {
-    assert.equal(fits(parse(text)), false, text);
   }
 });

@@ -1,18 +1,16 @@
 // The samples of docs/guides/jobs.md, as one program against the built Worker.
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
-import { readFileSync } from "node:fs";
 import { test } from "node:test";
+import { samples } from "./support/manual.ts";
 import { ADMIN_KEY, API_KEY, eventually, startWeir } from "./support/weir.ts";
 
-const guide = readFileSync(new URL("../../docs/guides/jobs.md", import.meta.url), "utf8");
-const samples = (language) =>
-  [...guide.matchAll(new RegExp(`^\`\`\`${language}\n(.*?)^\`\`\``, "gms"))].map(([, code]) => code).join("\n");
+const joined = (language) => samples("docs/guides/jobs.md", language).join("\n");
 
 test("the guide's job fails, is listed, is redriven and is sent; and a pushed job is verified", async (t) => {
   t.mock.method(console, "error", () => {});
   const WEIR_WEBHOOK_SECRET = `whsec_${randomBytes(24).toString("base64")}`;
-  const config = `redis.timeout = "10s"\n${samples("toml")}`;
+  const config = `redis.timeout = "10s"\n${joined("toml")}`;
   const weir = await startWeir({ config, bindings: { WEIR_WEBHOOK_SECRET } }, t);
   Object.assign(process.env, {
     WEIR_URL: weir.url(),
@@ -20,7 +18,7 @@ test("the guide's job fails, is listed, is redriven and is sent; and a pushed jo
     WEIR_ADMIN_KEY: ADMIN_KEY,
     WEIR_WEBHOOK_SECRET,
   });
-  const source = samples("js").replace(/from "(.+)"/g, (_, name) => `from "${import.meta.resolve(name)}"`);
+  const source = joined("js").replace(/from "(.+)"/g, (_, name) => `from "${import.meta.resolve(name)}"`);
   const program = await import(`data:text/javascript,${encodeURIComponent(source)}`);
 
   const ada = { id: 1, email: "ada@example.com" };
