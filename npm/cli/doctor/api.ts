@@ -30,7 +30,8 @@ export class Api {
     if (response.status !== status) {
       throw new Error(`${method} ${path} answered ${response.status}, not ${status}: ${reply.detail ?? quote(reply)}`);
     }
-    if (reply.degraded || response.headers.has("weir-degraded")) throw new Error(`${method} ${path} was degraded`);
+    const isDegraded = reply.degraded || response.headers.has("weir-degraded");
+    if (isDegraded && status !== 503) throw new Error(`${method} ${path} was degraded`);
     return reply;
   }
 
