@@ -23,14 +23,19 @@ local SEPARATOR = "\1"
 local BYTES_PER_EVENT = 50
 -- Sizes are kept for runs of events, not for each. The oldest run is dropped whole.
 local RUNS = 16
+-- A smaller topic is not what filled Redis, and would lose its events for no gain.
+local MIN_BYTES_TO_DROP = 262144
+-- Assumed for a topic that has no record of its sizes.
+local UNKNOWN_EVENT_BYTES = 16384
 
 -- Deletes the older half of the events, for a Redis that is full.
 local function drop_half(topic)
   local length = batch.call("XLEN", topic.stream)
-  if length > 1 then
+  local is_large = length > 1 and length * topic.mean_bytes >= MIN_BYTES_TO_DROP
+  if is_large then
     batch.call("XTRIM", topic.stream, "MAXLEN", batch.integer(math.floor(length / 2)))
   end
-  return length > 1
+  return is_large
 end
 
 local function append(topic, at, payloads)
@@ -59,6 +64,7 @@ end
 
 local function open(request)
   local topic = { stream = request.stream, keep = request.keep, max_bytes = request.max_bytes, payloads = {} }
+  topic.mean_bytes = UNKNOWN_EVENT_BYTES
   topic.journal = journal.open(request.state)
   topic.counters = topic.journal.counters
   topic.journal:declare_counters({ "epoch", "last", "dropped" })
@@ -77,9 +83,12 @@ local function load(topic)
   if counters.epoch ~= tonumber(topic.epoch) then
     counters.epoch, counters.dropped = tonumber(topic.epoch), 0
   else
+    local total = 0
     for last, bytes in string.gmatch(topic.journal.fields:get("runs") or "", "(%d+):(%d+)") do
       table.insert(runs, { last = tonumber(last), bytes = tonumber(bytes) })
+      total = total + tonumber(bytes)
     end
+    topic.mean_bytes = total / math.max(1, counters.last - counters.dropped)
     if topic.last < counters.last then
       finish_stopped_publish(topic)
     end

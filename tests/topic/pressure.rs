@@ -48,6 +48,17 @@ fn a_topic_that_has_filled_redis_goes_on() {
 }
 
 #[test]
+fn a_small_topic_keeps_its_events_when_something_else_has_filled_redis() {
+    let world = World::new("[topics.t]");
+    let weir = world.isolate();
+    publish(&weir, 0..10);
+    world.server().set_max_memory(1 << 20);
+    world.redis(&["SETRANGE", "ballast", "4000000", "x"]);
+    assert_eq!(publish_large(&weir, 10), 503);
+    assert_eq!(world.redis(&["XLEN", "weir:topic:t"]), json!(10));
+}
+
+#[test]
 fn a_stopped_publish_that_is_retried_appends_each_event_once() {
     for queues in ["[]", "['durable', 'light']"] {
         let world = World::new(&format!(
