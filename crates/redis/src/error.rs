@@ -33,7 +33,7 @@ pub enum Outage {
     #[error("Redis is not ready")]
     NotReady,
     /// Not asked, because it has just failed.
-    #[error("Redis is down")]
+    #[error("Redis is unreachable, or has just failed")]
     CircuitOpen,
     #[error("this invocation has no subrequest left for Redis")]
     OverBudget,
