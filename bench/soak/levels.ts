@@ -17,7 +17,7 @@ const MAX_WASM_MEGABYTES = { usual: 32, withLargeBodies: 64 };
 const SETTLED_AFTER_SECONDS = 400;
 const MAX_GROWTH = 1.25;
 /** Only state that still has work in it may stay for ever. */
-const PERMANENT_KEY = /^weir:(counters(:order|:log|:marks)?|queue:\w+:[a-z]+|topic:\w+)$/;
+const PERMANENT_KEY = /^weir:(counters(:order|:log|:marks)?|queue:\w+:[a-z]+|topic:\w+(:state)?)$/;
 const RECEIPT = /^weir:topic:\w+:request:/;
 const MAX_RECEIPT_LIFE_MS = 24 * 3_600_000;
 

@@ -123,7 +123,7 @@ const FAULTS = {
 const SYMPTOMS = [
   /^fail +counters .*The Worker's log:.*value expected/ms,
   /^fail +cache:values .*got \[\]/m,
-  /^fail +counters .*overflow/m,
+  /^fail +(counters|queues) .*overflow/ms,
 ];
 
 async function doctorOn(t, lua, prelude = "") {

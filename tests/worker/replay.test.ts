@@ -60,7 +60,7 @@ test("limits run on the log's clock", async () => {
 });
 
 test("a long log is cut into batches without moving its clock", async () => {
-  const config = `[limits.api]\nlimit = 1\nper = "1s"\n[[routes]]\npath = "/"\nlimits = [{ name = "api", by = "ip" }]`;
+  const config = `[limits.api]\nlimit = 1\nper = "900ms"\n[[routes]]\npath = "/"\nlimits = [{ name = "api", by = "ip" }]`;
   const { refused } = await report(
     config,
     Array.from({ length: 2020 }, (_, second) => line(second, "/")),

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { after, test } from "node:test";
-import { startWeir } from "./support/weir.ts";
+import { eventually, startWeir } from "./support/weir.ts";
 
 const config = `
 [redis]
@@ -59,6 +59,8 @@ test("D1 ranks by score and then bytewise", async () => {
 });
 
 test("a snapshot is served whole, and revalidates", async () => {
+  // The data centre keeps the fallback for a second.
+  await eventually(async () => assert.notEqual(await (await weir.fetch("/report.bin")).text(), "[]"));
   const replies = await stampede(1);
   for (const { body } of replies) assert.ok(body.equals(report));
   const headers = { "if-none-match": replies[0].headers.get("etag") };

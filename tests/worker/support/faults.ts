@@ -35,7 +35,9 @@ export async function wasmBytes(weir: Weir, isolate = 0): Promise<number> {
 /** Ends Redis's fault, and waits until every isolate uses it again. */
 export async function recover(weir: Weir): Promise<void> {
   weir.redis.heal();
-  const answers = async (isolate: number) =>
-    (await weir.api("GET", "/locks?key=probe", undefined, { isolate })).status === 200;
-  await Promise.all(ISOLATES.map((isolate) => eventually(() => answers(isolate), 20_000)));
+  // Each lane has a breaker of its own.
+  for (const path of ["/locks?key=probe", "/topics/plain"]) {
+    const answers = async (isolate: number) => (await weir.api("GET", path, undefined, { isolate })).status === 200;
+    await Promise.all(ISOLATES.map((isolate) => eventually(() => answers(isolate), 20_000)));
+  }
 }
