@@ -5,8 +5,8 @@ import { type Api, expect, expectSoon } from "./api.ts";
 import type { Relay } from "./relay.ts";
 
 const FULL_BATCH = 1000;
-/** More than one script call leases, so a larger claim would only repeat that call. */
-const LARGE_CLAIM = 250;
+/** A claim of 1,000 would take a fifth of all the commands. */
+const LARGE_CLAIM = 200;
 const ALGORITHMS = ["sliding-window", "token-bucket", "fixed-window"];
 
 export function trialConfig(origin: string, prefix: string): string {
@@ -16,6 +16,7 @@ redis = { prefix = "${prefix}", timeout = "10s" }
 ${ALGORITHMS.map((name) => `limits.${name} = { algorithm = "${name}", limit = 3, per = "366d" }`).join("\n")}
 counters.views = { dedupe = "1h", uniques = true }
 rankings.top = { counter = "views", window = "1d", top = 2 }
+snapshots.report = { url = "/report" }
 caches.values = { ttl = "10m" }
 caches.small = { ttl = "10m", max_total_bytes = 64000 }
 caches.pages = { ttl = "10m", memory = "0s" }
@@ -74,6 +75,7 @@ async function rankings(api: Api): Promise<void> {
   await api.call("POST", "/cron");
   const [first] = (await api.call("GET", "/rankings/top")).items;
   expect("the top of the ranking", first, { key: "first", score: 2 ** 39 });
+  await api.call("GET", "/snapshots/report");
 }
 
 async function values(api: Api): Promise<void> {
@@ -174,7 +176,7 @@ interface Trial {
 export const TRIALS: Trial[] = [
   { check: "limits", proves: "three algorithms, a refund and a key's own limit are exact", run: limits },
   { check: "counters", proves: "2,000 keys are counted and flushed exactly", run: counters },
-  { check: "rankings", proves: "cron builds a ranking", run: rankings },
+  { check: "rankings", proves: "cron builds a ranking and a snapshot", run: rankings },
   { check: "cache:values", proves: "a purge removes what it names, and nothing else", run: values },
   { check: "cache:budget", proves: "a cache keeps to its byte budget", run: budget },
   { check: "cache:pages", proves: "a page is stored and purged, and a private one is not stored", run: pages },
