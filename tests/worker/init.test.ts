@@ -177,6 +177,7 @@ const PRESETS = {
     "POST /wp-admin/admin-ajax.php": "",
     "GET /wp-content/a.css": "",
     "GET /feed/": "pages",
+    "GET /comments/feed/": "pages",
   },
   "Next.js": {
     "GET /": "visitors pages views",
