@@ -7,8 +7,8 @@
 //! 3. Redis, which runs `lua/limit/`. It has a copy of the plans and bans in D1 (`plan`, `ban`).
 //! 4. `outage`, if Redis cannot answer. It counts with `usage`, in memory or in the `database`.
 //!
-//! A new algorithm needs a name in `config`, a file in `lua/limit/` (see `usage.lua`), and its arms
-//! in `usage`. `tests/limit/model.rs` holds the two to the same model.
+//! Each algorithm exists twice, in `lua/limit/` and in `usage`, and `tests/limit/model.rs` holds
+//! both to one model. docs/architecture.md lists the steps to add one.
 
 mod ban;
 mod check;

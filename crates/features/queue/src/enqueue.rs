@@ -1,4 +1,5 @@
-//! Adding jobs: to D1 and then Redis, or to Redis alone.
+//! Adding jobs: to D1 and then Redis, or to Redis alone. The way in, [`Queue::enqueue`], is in
+//! `write_batch`.
 
 use futures_util::{StreamExt, stream};
 use weir_platform::Context;

@@ -1,8 +1,9 @@
 //! Queues of jobs, each delivered at least once.
 //!
 //! Redis decides who holds which job. For a durable queue D1 is the record: a job is written there
-//! first, and deleted when it is acknowledged. `enqueue` adds jobs, `claim` hands them out, `settle`
-//! ends them and `push` posts them. `restore` copies them from D1 to Redis, and `maintain` is cron's.
+//! first, and deleted when it is acknowledged. [`Queue::enqueue`], in `write_batch`, adds jobs
+//! through `enqueue`. `claim` hands them out, `settle` ends them and `push` posts them. `restore`
+//! copies them from D1 to Redis, and `maintain` is what cron runs.
 
 mod claim;
 pub mod config;

@@ -5,7 +5,7 @@
 
 use crate::store::State;
 
-/// Reads and fills that a request waits for before it calls the origin by itself.
+/// How many reads, and how many fills, a request waits for before it calls the origin by itself.
 const MAX_READS: u32 = 5;
 pub const MAX_FILLS: u32 = 3;
 
@@ -53,7 +53,7 @@ pub struct Facts {
     pub degrades: bool,
     /// The isolate is making all the origin calls that `outage_fills` allows.
     pub is_origin_busy: bool,
-    /// How many of each this request has waited for.
+    /// How many reads and fills this request has waited for.
     pub reads: u32,
     pub fills: u32,
 }
@@ -77,7 +77,7 @@ pub enum Step {
     Hit,
     /// Serve it, and refresh it in the background unless that is needless.
     HitStale(Option<Role>),
-    /// Serve it although Redis is down, to spare the origin.
+    /// Serve an expired or unvouched copy while Redis is down, to spare the origin.
     StaleFallback,
     /// Answer with the cache's `fallback`, or a 503.
     Degrade,
