@@ -36,7 +36,7 @@ export async function wasmBytes(weir: Weir, isolate = 0): Promise<number> {
 export async function recover(weir: Weir): Promise<void> {
   weir.redis.heal();
   // Each lane has a breaker of its own.
-  for (const path of ["/locks?key=probe", "/topics/plain"]) {
+  for (const path of ["/locks?key=probe", "/topics/purges"]) {
     const answers = async (isolate: number) => (await weir.api("GET", path, undefined, { isolate })).status === 200;
     await Promise.all(ISOLATES.map((isolate) => eventually(() => answers(isolate), 20_000)));
   }
