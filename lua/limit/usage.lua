@@ -1,6 +1,7 @@
 -- What one subject has used of one limit. docs/internals/formats-limits.md gives the stored text.
 --
 -- An algorithm is a table of functions over a `state` with a `clock` and the units `used`:
+--   letter           not a function: marks the stored text as this algorithm's
 --   decode, encode   its own part of the stored text
 --   advance          frees what time has freed
 --   charge, refund   take note of units, just before `used` changes

@@ -81,9 +81,11 @@ do
     if queue.new_bytes > 0 or queue.has_collected then
       return false
     elseif queue.borrowed then
-      -- Stock Redis counts Lua's garbage as used memory.
+      -- Stock Redis counts Lua's garbage as used memory. Another engine may raise at the mere name.
       queue.has_collected = true
-      return pcall(collectgarbage)
+      return pcall(function()
+        collectgarbage()
+      end)
     end
     queue.borrowed = queue.counters.reserved
     delete_reserve(queue)

@@ -106,7 +106,7 @@ async fn serve(
     let route = routes.served.as_ref().map(|matched| matched.route);
     let mut lookup = pages::begin(app, cx, request, route).await;
     let mut admission = pin!(maybe_done(limits::admit(app, cx, request, &charges)));
-    // A refusal from memory must cost no read of Redis. Any other shares a trip with it.
+    // A request that memory can refuse reads no page. Otherwise the check and the read share a trip.
     poll_immediate(admission.as_mut()).await;
     let is_refused = matches!(admission.as_mut().output_mut(), Some(Err(_)));
     join(admission.as_mut(), pages::read(lookup.as_mut().filter(|_| !is_refused))).await;

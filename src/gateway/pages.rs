@@ -28,8 +28,8 @@ pub fn has_credential(app: &'static App, request: &Request, route: &Route) -> bo
     Caller::new(rule, identifiers(&limited_by), names, &cookie.unwrap_or_default()).has_credential()
 }
 
-/// `None` unless the route has a cache. It may wait for the data centre's cache, so it must end
-/// before the limit check starts, or that would leave for Redis without the page's read.
+/// `None` unless the route has a cache. Await it before starting the limit check: it may wait for
+/// the data centre's cache, and the check would meanwhile go to Redis without the page's read.
 pub async fn begin(
     app: &'static App,
     cx: &Context,
