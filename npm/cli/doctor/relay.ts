@@ -9,6 +9,8 @@ const KEYS_PER_DELETE = 1000;
 export interface Relay {
   /** The secrets that send a Worker through it. */
   bindings: Record<string, string>;
+  /** Deletes those of the Worker's keys that end like this. */
+  loseKeys(ending: string): Promise<void>;
   /** Runs `work` while Redis still gets every command, but no reply reaches the Worker. */
   loseReplies(work: () => Promise<unknown>): Promise<void>;
   /** Stops it and deletes the keys. Gives the number of commands that took. */
@@ -49,8 +51,25 @@ export async function startRelay(name: string, secrets: Secrets, prefix: string)
     void relayed.then(() => pending.delete(relayed));
   });
 
+  async function deleteKeys(left: string[]): Promise<number> {
+    let commands = 0;
+    for (; left.length > 0; commands++) {
+      const command = JSON.stringify(["DEL", ...left.splice(0, KEYS_PER_DELETE)]);
+      const reply = await send("/", command, {
+        authorization: `Bearer ${token}`,
+        "content-type": "application/json",
+      });
+      const { error } = await reply.json();
+      if (error) throw new Error(error);
+    }
+    return commands;
+  }
+
   return {
     bindings: { [urlName]: server.url, [tokenName]: token },
+    async loseKeys(ending) {
+      await deleteKeys([...keys].filter((key) => key.endsWith(ending)));
+    },
     async loseReplies(work) {
       losesReplies = true;
       await work().finally(() => {
@@ -60,18 +79,7 @@ export async function startRelay(name: string, secrets: Secrets, prefix: string)
     async cleanUp() {
       await server.stop();
       await Promise.all(pending);
-      const left = [...keys];
-      let commands = 0;
-      for (; left.length > 0; commands++) {
-        const command = JSON.stringify(["DEL", ...left.splice(0, KEYS_PER_DELETE)]);
-        const reply = await send("/", command, {
-          authorization: `Bearer ${token}`,
-          "content-type": "application/json",
-        });
-        const { error } = await reply.json();
-        if (error) throw new Error(error);
-      }
-      return commands;
+      return deleteKeys([...keys]);
     },
   };
 }

@@ -70,12 +70,15 @@ async function counters(api: Api): Promise<void> {
   expect("totals after the flush", await totals(), wanted);
 }
 
-async function rankings(api: Api): Promise<void> {
+async function rankings(api: Api, [relay]: Relay[]): Promise<void> {
   await api.call("POST", "/counters/views", { key: "first", by: 2 ** 39 });
   await api.call("POST", "/cron");
   const [first] = (await api.call("GET", "/rankings/top")).items;
   expect("the top of the ranking", first, { key: "first", score: 2 ** 39 });
-  await api.call("GET", "/snapshots/report");
+
+  await relay?.loseKeys(":report");
+  const isBack = () => api.call("GET", "/snapshots/report").then(() => true);
+  await expectSoon("a snapshot that Redis lost is copied back", isBack, true);
 }
 
 async function values(api: Api): Promise<void> {
