@@ -2,7 +2,8 @@
 --
 -- Outcomes are hash fields: "<expires_at> <fingerprint> <outcome>". There is one pair of hashes for
 -- callers' idempotency keys, and one for the nonces of Weir's own resends. When the current hash of a
--- pair reaches its share of the bytes, the other is emptied and takes over.
+-- pair reaches its share of the bytes, the other is emptied and takes over. A hash of keys grows past
+-- its share for as long as the other has one that has not expired.
 local repeats = {}
 
 do
@@ -11,6 +12,8 @@ do
   local MAX_NONCE_LIFE_MS, MAX_KEY_LIFE_MS = 120000, 86400000
   -- What Redis needs for a field, beside its value.
   local BYTES_PER_FIELD = 80
+  -- Where that growth ends. Upstash caps a key at 100 MB.
+  local MAX_KEYS_BYTES = 64 * 2 ^ 20
 
   function repeats.take()
     return {
@@ -22,10 +25,12 @@ do
     }
   end
 
-  local function open_pair(store, name, keys, life_ms, max_bytes)
-    local pair = { life_ms = life_ms, max_bytes = max_bytes }
-    pair.turns, pair.bytes, pair.turned_at = name .. "_turns", name .. "_bytes", name .. "_turned_at"
-    store:declare_counters({ pair.turns, pair.bytes, pair.turned_at })
+  local function open_pair(store, name, keys, life_ms, share_bytes, max_bytes)
+    local pair = { share_bytes = math.min(share_bytes, max_bytes), max_bytes = max_bytes }
+    -- The names of counters. The last two say when all in the current and in the other hash has expired.
+    pair.turns, pair.bytes = name .. "_turns", name .. "_bytes"
+    pair.current_until, pair.other_until = name .. "_until", name .. "_other_until"
+    store:declare_counters({ pair.turns, pair.bytes, pair.current_until, pair.other_until })
     for i, key in ipairs(keys) do
       pair[i] = store:collection(key, journal.HASH)
       pair[i].after_write = function()
@@ -35,13 +40,13 @@ do
     return pair
   end
 
-  -- `max_bytes` is that of the queue or topic. The outcomes take at most 5/16 as much again.
+  -- `max_bytes` is that of the queue or topic.
   function repeats.open(store, keys, max_bytes)
     store:declare_counters({ "last_nonce_at" })
     return setmetatable({
       counters = store.counters,
-      keys = open_pair(store, "keys", { keys[1], keys[2] }, MAX_KEY_LIFE_MS, max_bytes / 8),
-      nonces = open_pair(store, "nonces", { keys[3], keys[4] }, MAX_NONCE_LIFE_MS, max_bytes / 32),
+      keys = open_pair(store, "keys", { keys[1], keys[2] }, MAX_KEY_LIFE_MS, max_bytes / 8, MAX_KEYS_BYTES),
+      nonces = open_pair(store, "nonces", { keys[3], keys[4] }, MAX_NONCE_LIFE_MS, max_bytes / 32, max_bytes / 32),
       own_keys = {},
     }, Repeats)
   end
@@ -75,7 +80,7 @@ do
   function Repeats:find(id)
     local pair = self:pair_of(id)
     local current, other = self:hashes_of(pair)
-    local is_other_live = batch.now < self.counters[pair.turned_at] + pair.life_ms
+    local is_other_live = batch.now < self.counters[pair.other_until]
     local expires_at, stored = split(current:get(id.name) or is_other_live and other:get(id.name) or "")
     if (tonumber(expires_at) or 0) <= batch.now then
       self.under_own_keys = self.under_own_keys or batch.get_all(self.own_keys)
@@ -100,15 +105,19 @@ do
   function Repeats:remember(id, outcome)
     local pair, counters = self:pair_of(id), self.counters
     local current, other = self:hashes_of(pair)
+    local max_bytes = batch.now < counters[pair.other_until] and pair.max_bytes or pair.share_bytes
     -- At most one turn in a call, or it would empty a hash whose successor is not yet stored.
-    if counters[pair.bytes] > pair.max_bytes and not pair.has_turned then
+    if counters[pair.bytes] > max_bytes and not pair.has_turned then
       batch.call("UNLINK", other.key)
       other:forget_changes()
       current = other
       pair.has_turned = true
-      counters[pair.turns], counters[pair.bytes], counters[pair.turned_at] = counters[pair.turns] + 1, 0, batch.now
+      counters[pair.turns], counters[pair.bytes] = counters[pair.turns] + 1, 0
+      counters[pair.other_until], counters[pair.current_until] = counters[pair.current_until], 0
     end
-    local value = batch.integer(batch.now + id.remember_for_ms) .. " " .. id.fingerprint .. " " .. outcome
+    local expires_at = batch.now + id.remember_for_ms
+    counters[pair.current_until] = math.max(counters[pair.current_until], expires_at)
+    local value = batch.integer(expires_at) .. " " .. id.fingerprint .. " " .. outcome
     current:set(id.name, value)
     counters[pair.bytes] = counters[pair.bytes] + #value + BYTES_PER_FIELD
     if pair == self.nonces then

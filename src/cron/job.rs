@@ -13,6 +13,7 @@ use weir_snapshot::config::{RankingRule, SnapshotRule};
 use super::{LastRun, Which};
 use crate::app::App;
 use crate::config::Config;
+use crate::gateway::invalidate;
 use crate::metrics;
 
 /// Runs start a little late, each by its own amount. Without slack a job would slip a minute.
@@ -117,16 +118,26 @@ impl Job {
 
     pub async fn run(self, app: &'static App, cx: &Context, which: Which) -> Result<Value, String> {
         match self {
-            Self::Flush => match app.counters.flush(cx).await.map_err(|error| error.to_string())? {
-                flushed if flushed.damaged == 0 => Ok(to_value(flushed)),
-                Flushed { keys, damaged, .. } => {
-                    Err(format!("stored {keys} keys, and threw away {damaged} damaged values"))
-                }
-            },
+            Self::Flush => flush(app, cx).await,
             Self::Ranking(ranking) => app.snapshots.build_ranking(cx, ranking).await,
             Self::Snapshot(rule) => app.snapshots.build_snapshot(cx, rule).await,
             Self::Prune => prune(app, cx).await.map(to_value).map_err(|error| error.to_string()),
             Self::Queues => maintain_queues(app, cx, which == Which::All).await,
+        }
+    }
+}
+
+/// Empties the outboxes into Redis, and then moves the counts in Redis to D1.
+async fn flush(app: &'static App, cx: &Context) -> Result<Value, String> {
+    // A failure here must not stop the flush, which is what makes room in a full Redis.
+    let purged = invalidate::make_missed_purges(app, &cx.leaving(Job::Flush.calls())).await;
+    let sent = app.counters.send_outbox(&cx.leaving(cx.calls_left() / 2)).await;
+    let flushed = app.counters.flush(cx).await.map_err(|error| error.to_string())?;
+    purged.and(sent.map_err(|error| error.to_string()))?;
+    match flushed {
+        Flushed { damaged: 0, .. } => Ok(to_value(flushed)),
+        Flushed { keys, damaged, .. } => {
+            Err(format!("stored {keys} keys, and threw away {damaged} damaged values"))
         }
     }
 }

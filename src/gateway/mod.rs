@@ -25,7 +25,7 @@ pub(crate) mod cors;
 pub(crate) mod refusal;
 
 // Pages and their views.
-mod invalidate;
+pub(crate) mod invalidate;
 mod pages;
 pub(crate) mod views;
 

@@ -13,12 +13,13 @@ use weir_platform::time::{Millis, SECOND};
 use crate::app::App;
 use crate::cron;
 
-const MIGRATIONS: [&str; 5] = [
+const MIGRATIONS: [&str; 6] = [
     include_str!("../../migrations/0001_limits.sql"),
     include_str!("../../migrations/0002_counters.sql"),
     include_str!("../../migrations/0003_queues.sql"),
     include_str!("../../migrations/0004_limits.sql"),
     include_str!("../../migrations/0005_counters.sql"),
+    include_str!("../../migrations/0006_outboxes.sql"),
 ];
 
 /// All that `migrations/` creates, in order of name.

@@ -166,6 +166,29 @@ fn an_invalidation_that_redis_missed_is_tried_again() {
 }
 
 #[test]
+fn an_invalidation_outlasts_a_long_outage_and_its_isolate() {
+    for (posts, kept) in [(3, true), (1100, false)] {
+        let site = Site::new("");
+        site.answers(&[("cache-control", "max-age=86400")]);
+        let before = ["/a?x=1", "/other"].map(|page| site.text(page));
+        site.fail_redis(Fault::Fail);
+        for path in (0..posts).map(|n| format!("/{n}")).chain(["/a?x=1".into()]) {
+            site.isolate.send(Sent::new("POST", &path));
+        }
+        site.advance(600_000);
+        site.isolate.kill();
+        let rows = site.sql("SELECT * FROM cache_outbox").as_array().unwrap().len();
+        assert_eq!(rows, posts.min(1000) + 1);
+        assert!(site.isolates(1)[0].tick().wait().is_err());
+        site.fail_redis(Fault::None);
+        site.isolates(1)[0].tick().wait().unwrap();
+        assert_ne!(site.cold("/a?x=1").text(), before[0]);
+        assert_eq!(site.cold("/other").text() == before[1], kept);
+        assert_eq!(site.sql("SELECT * FROM cache_outbox"), serde_json::json!([]));
+    }
+}
+
+#[test]
 fn a_corrupt_page_is_a_miss_and_is_replaced() {
     let site = Site::new("");
     site.disable_edge_cache();

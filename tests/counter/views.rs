@@ -142,6 +142,7 @@ fn views_outlast_an_outage_and_count_once() {
         world.fail_redis(Fault::None);
         view(&isolate, "/plain/a", "192.0.2.1");
         world.advance(5 * SECOND);
+        world.isolate().tick().wait().unwrap();
         let other = world.isolate();
         assert_eq!(
             (total(&other, "plain", "a"), total(&other, "views", "a")),
@@ -152,6 +153,51 @@ fn views_outlast_an_outage_and_count_once() {
 }
 
 #[test]
+fn views_outlive_their_isolates_in_a_long_outage_and_count_once() {
+    for fault in [Fault::Fail, Fault::LoseReply, Fault::Hang] {
+        let (world, isolate) = start();
+        add(&isolate, "plain", json!({ "key": "other" }));
+        world.fail_redis(fault);
+        for n in 0..70 {
+            let isolate = world.isolate();
+            view(&isolate, "/plain/a", "192.0.2.1");
+            view(&isolate, "/posts/a", &format!("192.0.2.{}", n % 40));
+            world.advance(30 * SECOND);
+            isolate.kill();
+        }
+        world.advance(3 * HOUR);
+        assert!(world.isolate().tick().wait().is_err());
+        world.fail_redis(Fault::None);
+        // This run sends views that it cannot take out of the outbox, so the next sends them again.
+        world.on_sql(|sql| match sql.contains("DELETE FROM counter_outbox") {
+            true => Fault::Fail,
+            false => Fault::None,
+        });
+        assert!(world.isolate().tick().wait().is_err());
+        world.fail_sql(Fault::None);
+        world.advance(3 * HOUR);
+        (0..2).for_each(|_| world.isolate().tick().wait().unwrap());
+        assert_eq!(world.sql("SELECT * FROM counter_outbox"), json!([]));
+        let totals = (total(&isolate, "plain", "a"), total(&isolate, "views", "a"));
+        assert_eq!(totals, (70, 40), "{fault:?}");
+    }
+}
+
+#[test]
+fn views_wait_in_memory_when_the_outbox_is_full() {
+    let (world, isolate) = start();
+    world.sql("INSERT INTO counter_outbox VALUES (1, 'a', 'junk'), (2000000000, 'b', 'junk')");
+    world.fail_redis(Fault::Fail);
+    view(&isolate, "/plain/a", "192.0.2.1");
+    world.advance(MINUTE);
+    assert_eq!(world.sql("SELECT count(*) AS rows FROM counter_outbox"), json!([{ "rows": 2 }]));
+    world.fail_redis(Fault::None);
+    isolate.tick().wait().unwrap();
+    assert_eq!(total(&isolate, "plain", "a"), 1);
+    assert!(world.log().contains("a damaged row of the outbox was skipped"));
+}
+
+#[test]
 fn views_are_dropped_aloud_when_too_many_too_old_or_too_long() {
     let (world, isolate) = start();
     view(&isolate, &format!("/plain/{}", "x".repeat(513)), "192.0.2.1");
@@ -159,10 +205,12 @@ fn views_are_dropped_aloud_when_too_many_too_old_or_too_long() {
     world.advance(MINUTE);
 
     world.fail_redis(Fault::Fail);
+    world.fail_sql(Fault::Fail);
     (0..14_000).for_each(|n| view(&isolate, &format!("/plain/{n:0512}"), "192.0.2.1"));
     assert!(world.log().contains("plain: too many are waiting for Redis"));
     world.advance(MINUTE);
     world.fail_redis(Fault::None);
+    world.fail_sql(Fault::None);
     for _ in 0..6 {
         view(&isolate, "/plain/a", "192.0.2.1");
         world.advance(SECOND);
@@ -171,10 +219,12 @@ fn views_are_dropped_aloud_when_too_many_too_old_or_too_long() {
     assert!((13_107..13_114).contains(&stored(&world)), "{}", stored(&world));
 
     world.fail_redis(Fault::LoseReply);
+    world.fail_sql(Fault::Fail);
     view(&isolate, "/plain/old", "192.0.2.1");
     world.advance(2 * HOUR);
     world.age_keys(2 * HOUR);
     world.fail_redis(Fault::None);
+    world.fail_sql(Fault::None);
     assert_eq!(total(&isolate, "plain", "old"), 1, "its receipt is gone, so it is not sent again");
     assert!(world.log().contains("Redis stayed away for an hour"));
 }

@@ -1,7 +1,7 @@
 //! Queues that reach their byte limit, and a Redis that is full or slow.
 
 use serde_json::{Value, json};
-use weir_platform::time::MINUTE;
+use weir_platform::time::{DAY, MINUTE};
 
 use crate::support::{Answer, Fault, Sent, World};
 use crate::{Queue, both_kinds, numbers};
@@ -93,19 +93,28 @@ fn a_redis_that_jobs_have_filled_drains() {
 }
 
 #[test]
-fn idempotency_keys_are_bounded_and_the_newest_are_kept() {
+fn idempotency_keys_outgrow_their_share_for_a_day_and_no_longer() {
     let queue = Queue::new("durable = false\nmax_bytes = 524288");
     let add = |n: u32| {
         let sent = Sent::api("POST", "/queues/q/jobs", json!({ "payload": 0, "unique": "u" }));
         queue.weir.start(sent.header("idempotency-key", &n.to_string()))
     };
-    for round in 0..20 {
-        let started: Vec<_> = (round * 100..(round + 1) * 100).map(add).collect();
-        started.into_iter().for_each(|call| assert_eq!(call.wait().status, 200));
+    let add_all = |first: u32, rounds: u32| {
+        for round in 0..rounds {
+            let started: Vec<_> = (0..100).map(|n| add(first + round * 100 + n)).collect();
+            started.into_iter().for_each(|call| assert_eq!(call.wait().status, 200));
+        }
+        queue.drain();
+        bytes_in_redis(&queue.world, "*:keys?")
+    };
+    let after_a_busy_day = add_all(0, 30);
+    for n in [0, 1500, 2999] {
+        assert_eq!((add(n).wait().status, queue.drain()), (200, json!([])), "{n}");
     }
-    assert!(bytes_in_redis(&queue.world, "*:keys?") < 524_288 / 3);
-    queue.drain();
-    assert_eq!((add(1600).wait().status, queue.drain()), (200, json!([])));
+    queue.world.advance(DAY);
+    add_all(10_000, 1);
+    queue.world.advance(DAY);
+    assert!(add_all(20_000, 6) < after_a_busy_day / 3);
 }
 
 #[test]

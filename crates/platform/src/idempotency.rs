@@ -18,6 +18,8 @@ pub struct RequestId {
     /// A digest of what was asked.
     pub fingerprint: String,
     pub remember_for: Millis,
+    /// False for a nonce.
+    pub is_from_caller: bool,
 }
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -28,22 +30,19 @@ impl RequestId {
     /// `key` is the digest of `sent`, the caller's `Idempotency-Key`.
     pub fn from_caller(sent: &str, key: String, fingerprint: String) -> Self {
         let life = if sent.starts_with(CLIENT_KEY_PREFIX) { CLIENT_KEY_LIFE } else { KEY_LIFE };
-        Self { key, fingerprint, remember_for: life }
+        Self { key, fingerprint, remember_for: life, is_from_caller: true }
     }
 
     /// For a write that waited in D1.
     pub fn recorded(key: String, fingerprint: String) -> Self {
-        Self { key, fingerprint, remember_for: KEY_LIFE }
+        Self { key, fingerprint, remember_for: KEY_LIFE, is_from_caller: true }
     }
 
     /// For a write without an `Idempotency-Key`. It covers only Weir's own resends, which end
     /// with the Redis `timeout`.
     pub fn nonce(cx: &Context, timeout: Millis) -> Self {
-        Self { key: cx.unique_id(), fingerprint: "-".into(), remember_for: timeout + 10 * SECOND }
-    }
-
-    pub fn is_from_caller(&self) -> bool {
-        matches!(self.remember_for, KEY_LIFE | CLIENT_KEY_LIFE)
+        let remember_for = timeout + 10 * SECOND;
+        Self { key: cx.unique_id(), fingerprint: "-".into(), remember_for, is_from_caller: false }
     }
 }
 
@@ -56,6 +55,5 @@ mod tests {
         let id = |sent| RequestId::from_caller(sent, "key".into(), "body".into());
         assert_eq!(id("retry-7").remember_for, DAY);
         assert_eq!(id("weir-retry-7").remember_for, 15 * MINUTE);
-        assert!(id("weir-retry-7").is_from_caller());
     }
 }

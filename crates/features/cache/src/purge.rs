@@ -9,6 +9,7 @@ use weir_platform::{Checked, Context, Invalid};
 use weir_redis::RedisError;
 
 use crate::page::url::without_ignored_params;
+pub use crate::store::outbox::MissedPurge;
 use crate::{Cache, names, store};
 
 pub const MAX_NAMES: usize = 1000;

@@ -1,7 +1,8 @@
 //! Views that wait in the isolate's memory, so that many share one call and none delays a page.
 //!
 //! They are packed into parcels. A parcel keeps its receipt and stays here until Redis has
-//! answered for it, so any request may send it, any number of times.
+//! answered for it, so any request may send it, any number of times. If Redis stays away, parcels
+//! move to the outbox in D1, since the isolate may end at any time.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -17,11 +18,14 @@ use weir_platform::time::{DAY, HOUR, MINUTE, Millis, SECOND};
 use crate::add::Add;
 use crate::call::{self, Call};
 use crate::config::INTERNAL;
+use crate::store::outbox;
 use crate::{Counter, Counters};
 
 /// The least time between two sends, which is how long a busy isolate buffers views.
 const SEND_EVERY: Millis = 30;
 const RETRY_EVERY: Millis = SECOND;
+/// A short outage then costs no rows in D1, and in a long one a busy isolate's views share a row.
+const SAVE_AFTER: Millis = 5 * SECOND;
 /// The runtime ends background work 30 s after the response.
 const RETRY_FOR: Millis = 22 * SECOND;
 /// An older parcel is dropped, since Redis may have forgotten its receipt.
@@ -61,6 +65,18 @@ impl Default for Buffered {
         let (adds, places, parcels, bytes, sender, next_send) = Default::default();
         let counted = RefCell::new(LruCache::sparse(MAX_REMEMBERED_VISITS));
         Self { adds, places, parcels, bytes, sender, next_send, counted }
+    }
+}
+
+impl Parcel {
+    fn to_call(&self, now: Millis) -> Call {
+        Call {
+            receipt: self.receipt.clone(),
+            receipt_life: RESEND_FOR + MINUTE,
+            is_anonymous: true,
+            sent_at: now,
+            items: self.adds.iter().map(|(counter, add)| counter.to_item(add, now)).collect(),
+        }
     }
 }
 
@@ -118,6 +134,41 @@ impl Buffered {
         }
     }
 
+    fn has_waited(&self, now: Millis) -> bool {
+        self.parcels.borrow().iter().any(|parcel| now >= parcel.packed_at + SAVE_AFTER)
+    }
+
+    /// What D1 does not take stays here.
+    async fn move_to_outbox(&self, cx: &Context) {
+        self.pack(cx);
+        let now = cx.now();
+        loop {
+            let is_wanted = |parcel: &&Rc<Parcel>| {
+                now <= parcel.packed_at + RESEND_FOR && parcel.sending.start(now, SAVE_AFTER)
+            };
+            let parcels: Vec<_> = self
+                .parcels
+                .borrow()
+                .iter()
+                .filter(is_wanted)
+                .take(MAX_PARCELS_AT_ONCE)
+                .cloned()
+                .collect();
+            if parcels.is_empty() {
+                return;
+            }
+            let calls: Vec<_> = parcels.iter().map(|parcel| parcel.to_call(now)).collect();
+            let saved = outbox::save(cx, &calls).await.unwrap_or_default();
+            parcels.iter().for_each(|parcel| parcel.sending.end());
+            let saved: Vec<_> =
+                parcels.iter().zip(saved).filter(|(_, is_saved)| *is_saved).collect();
+            saved.iter().for_each(|(parcel, _)| self.finish(cx, parcel, "", NO_ROOM));
+            if saved.len() < MAX_PARCELS_AT_ONCE {
+                return;
+            }
+        }
+    }
+
     /// False if another request has finished with it.
     fn take_out(&self, parcel: &Rc<Parcel>) -> bool {
         let mut parcels = self.parcels.borrow_mut();
@@ -167,18 +218,24 @@ impl Counter {
         if !views.is_repeat(self, &add) {
             views.push(cx, self, add);
         }
-        let delay = views.next_send.get().saturating_sub(now).min(SEND_EVERY);
-        let starts_send = views.bytes.get() > 0 && views.sender.start(now, delay + SECOND);
-        if starts_send {
-            let sender = cx.afresh();
-            cx.spawn(async move { self.shared.send_soon(&sender, delay).await });
-        }
-        starts_send
+        self.shared.start_sender(cx, now)
     }
 }
 
 impl Counters {
-    /// Sends what is buffered, and goes on trying while Redis is away and the runtime allows.
+    /// False if nothing is buffered, or a sender is already waiting to take it.
+    fn start_sender(&'static self, cx: &Context, now: Millis) -> bool {
+        let views = &self.views;
+        let delay = views.next_send.get().saturating_sub(now).min(SEND_EVERY);
+        let starts = views.bytes.get() > 0 && views.sender.start(now, delay + SECOND);
+        if starts {
+            let sender = cx.afresh();
+            cx.spawn(async move { self.send_soon(&sender, delay).await });
+        }
+        starts
+    }
+
+    /// Sends what is buffered. While Redis is away it goes on trying, and then turns to the outbox.
     async fn send_soon(&'static self, cx: &Context, delay: Millis) {
         let views = &self.views;
         if delay > 0 {
@@ -192,12 +249,16 @@ impl Counters {
             let cx = cx.afresh();
             let is_free = |parcel: &Parcel| !parcel.sending.is_under_way(cx.now());
             let is_sent = self.send_parcels(&cx, &is_free).await;
-            let is_needed = views.parcels.borrow().iter().any(|parcel| is_free(parcel))
-                && !views.sender.is_under_way(cx.now());
-            if !is_needed || cx.now() > deadline || !cx.can_afford(CALLS_PER_PARCEL) {
+            let is_last_try = cx.now() > deadline || !cx.can_afford(CALLS_PER_PARCEL);
+            if is_last_try || (!is_sent && views.has_waited(cx.now())) {
+                Box::pin(views.move_to_outbox(&cx)).await;
+            }
+            let has_more = !views.adds.borrow().is_empty()
+                || views.parcels.borrow().iter().any(|parcel| is_free(parcel));
+            if is_last_try || !has_more || views.sender.is_under_way(cx.now()) {
                 return;
             }
-            if !is_sent {
+            if !is_sent || self.redis.is_down(&cx) {
                 views.sender.start(cx.now(), 2 * RETRY_EVERY);
                 cx.sleep(RETRY_EVERY).await;
             }
@@ -206,8 +267,9 @@ impl Counters {
 
     /// Sends what is buffered, so that a read or a flush that follows sees it.
     pub(crate) async fn send_views_now(&'static self, cx: &Context) {
-        if self.views.bytes.get() > 0 {
-            self.send_parcels(cx, &|_| true).await;
+        if self.views.bytes.get() > 0 && !self.send_parcels(cx, &|_| true).await {
+            // Their own sender may have ended, having found them on their way.
+            self.start_sender(cx, cx.now());
         }
     }
 
@@ -246,13 +308,7 @@ impl Counters {
             );
             return true;
         }
-        let call = Call {
-            receipt: parcel.receipt.clone(),
-            receipt_life: RESEND_FOR + MINUTE,
-            is_anonymous: true,
-            sent_at: now,
-            items: parcel.adds.iter().map(|(counter, add)| counter.to_item(add, now)).collect(),
-        };
+        let call = parcel.to_call(now);
         parcel.sending.start(now, 2 * self.redis.timeout());
         let added = self.send(cx, &call).await;
         parcel.sending.end();

@@ -1,10 +1,11 @@
-//! The cache's operations on Redis.
+//! The cache's operations on Redis, and its `outbox` in D1.
 //!
 //! A slot's key holds a record: an entry, and the lease on its next fill. A large entry keeps its
 //! payload in a second key. `budget` counts the bytes of both, and evicts the oldest.
 
 mod budget;
 pub mod format;
+pub mod outbox;
 mod read;
 mod write;
 

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use weir_platform::Context;
 use weir_platform::idempotency::RequestId;
 use weir_platform::time::{MINUTE, Millis};
-use weir_redis::{Arg, Key, Op, Outage, RedisError, Script, Words, args, flag, script};
+use weir_redis::{Arg, Key, Op, Outage, RedisError, Script, StoreError, Words, args, flag, script};
 
 use super::log::Page;
 use crate::call::{Call, Item};
@@ -286,11 +286,14 @@ impl Counters {
         };
         let stepped: Stepped =
             self.redis.run(cx, Op::script(&STEP, request).repeatable().alone(reply_bytes)).await?;
-        for counter in stepped.dropped.iter().filter_map(|field| self.find(counter_of(field)).ok())
-        {
-            counter.note_dropped(cx, 1, views::NO_ROOM);
-        }
+        stepped.dropped.iter().for_each(|field| self.note_no_room(cx, field, 1));
         Ok(stepped)
+    }
+
+    pub(super) fn note_no_room(&'static self, cx: &Context, field: &str, views: i64) {
+        if let Ok(counter) = self.find(counter_of(field)) {
+            counter.note_dropped(cx, views.unsigned_abs(), views::NO_ROOM);
+        }
     }
 
     /// Reads fields with one command, and folds nothing.
@@ -311,10 +314,14 @@ impl Counters {
     }
 
     /// Removes the marks whose time is over. `lua/counter/marks.lua` explains their scores.
-    pub async fn trim_marks(&self, cx: &Context) -> Result<(), RedisError> {
+    pub async fn trim_marks(&self, cx: &Context) -> Result<(), StoreError> {
+        // Views in the outbox need the marks of their own time, or they could count twice.
+        if !super::outbox::is_empty(cx).await? {
+            return Ok(());
+        }
         let op = Op::command("ZREMRANGEBYSCORE")
             .arg(self.marks_key())
             .args([0, ((cx.now() / MINUTE) << 26) - 1]);
-        self.redis.send(cx, op.repeatable()).await.map(drop)
+        Ok(self.redis.send(cx, op.repeatable()).await.map(drop)?)
     }
 }

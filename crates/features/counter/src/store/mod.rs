@@ -7,6 +7,7 @@ mod released;
 
 // D1.
 pub mod apply;
+pub mod outbox;
 pub mod prune;
 pub mod query;
 pub mod rank;

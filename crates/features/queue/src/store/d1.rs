@@ -208,7 +208,7 @@ pub async fn write(
         statements.push(on(UNRESERVE, first, count));
     }
     let marks = json::to_string(&jobs.iter().map(|job| &job.unique).collect::<Vec<_>>());
-    if request.is_from_caller() {
+    if request.is_from_caller {
         let remember = on(REMEMBER, first, count).bind(marks).bind(&*request.key);
         statements.push(remember.bind(&*request.fingerprint).bind(now + request.remember_for));
         statements.push(Statement::new(RECALL).bind(&*request.key).bind(now));
@@ -220,7 +220,7 @@ pub async fn write(
 
     let mut results = cx.sql_batch(statements).await?;
     let predecessors = results.pop_if(|_| has_groups).map(|rows| rows.decode()).transpose()?;
-    let outcome = results.pop_if(|_| has_uniques || request.is_from_caller());
+    let outcome = results.pop_if(|_| has_uniques || request.is_from_caller);
     let outcome: Option<Vec<Outcome>> = outcome.map(|rows| rows.decode()).transpose()?;
     let Outcome { outcome, fingerprint } =
         outcome.and_then(|mut rows| rows.pop()).unwrap_or_default();

@@ -183,7 +183,7 @@ impl Changes {
 impl<'a> Repeat<'a> {
     /// `kind` and `name` say what is written to, as in `["queue", "emails"]`.
     pub fn new(redis: &Redis, [kind, name]: [&str; 2], id: &'a RequestId) -> Self {
-        let own_key = id.is_from_caller().then(|| redis.key(&[kind, name, "request", &id.key]));
+        let own_key = id.is_from_caller.then(|| redis.key(&[kind, name, "request", &id.key]));
         Self { name: &id.key, fingerprint: &id.fingerprint, remember_for: id.remember_for, own_key }
     }
 
