@@ -40,7 +40,7 @@ async function main(): Promise<void> {
     redisBytes: optional("redis-mb", 1_000_000),
     linkBytesPerSecond: optional("link-kb", 1000),
     requestsPerIsolate: optional("isolate-requests"),
-    onFault: (line) => console.error(line),
+    onEvent: (line) => console.error(line),
   });
   console.log(JSON.stringify(report, null, 2));
   if (report.broken.length > 0) throw new Failure("a promise was broken");

@@ -50,7 +50,10 @@ export class Run {
   /** The origin cuts its replies short. */
   isOriginDying = false;
 
-  constructor(weir: Weir, seed: number) {
+  readonly #onBroken?: (line: string) => void;
+
+  constructor(weir: Weir, seed: number, onBroken?: (line: string) => void) {
+    this.#onBroken = onBroken;
     this.weir = weir;
     this.client = new Client(weir);
     this.random = new Random(seed);
@@ -59,7 +62,9 @@ export class Run {
   check(promise: string, holds: boolean, evidence: unknown): void {
     this.checked[promise] = (this.checked[promise] ?? 0) + 1;
     if (holds || this.broken.length >= MAX_BROKEN_KEPT) return;
-    this.broken.push(`${new Date().toISOString()} ${promise}: ${JSON.stringify(evidence)}`);
+    const line = `${new Date().toISOString()} ${promise}: ${JSON.stringify(evidence)}`;
+    this.broken.push(line);
+    this.#onBroken?.(line);
   }
 
   wasWipedSince(time: number): boolean {

@@ -28,7 +28,8 @@ export interface Options {
   linkBytesPerSecond?: number;
   /** Each isolate starts afresh after this many requests. */
   requestsPerIsolate?: number;
-  onFault?: (line: string) => void;
+  /** Hears of each fault, level and broken promise as it comes, so that a long run can be watched. */
+  onEvent?: (line: string) => void;
 }
 
 export interface Report {
@@ -50,7 +51,7 @@ const CRON_EVERY_MS = 2000;
 const LEVELS_TAKEN = 10;
 
 async function drive(run: Run, features: Feature[], options: Options): Promise<Report> {
-  const { seconds, seed, clients, onFault, requests: maxRequests = Number.POSITIVE_INFINITY } = options;
+  const { seconds, seed, clients, onEvent, requests: maxRequests = Number.POSITIVE_INFINITY } = options;
   const ledgers = features.map((feature) => feature.open(run));
   const mix = ledgers.flatMap(({ calls }) => calls.flatMap(([weight, call]) => Array<typeof call>(weight).fill(call)));
   const start = Date.now();
@@ -65,10 +66,11 @@ async function drive(run: Run, features: Feature[], options: Options): Promise<R
       const second = (seconds * step) / LEVELS_TAKEN;
       while (Date.now() < start + second * 1000 && !isOver()) await sleep(50);
       levels.push(await eventually(() => measure(run, second, !options.requestsPerIsolate), 60_000));
+      onEvent?.(`${run.client.answered} requests, ${JSON.stringify(levels.at(-1))}`);
     }
   };
   const [faults] = await Promise.all([
-    strikeAtRandom(run, new Random(~seed), end, isOver, onFault),
+    strikeAtRandom(run, new Random(~seed), end, isOver, onEvent),
     takeLevels(),
     repeat(() => run.cron().then(() => sleep(CRON_EVERY_MS))),
     ...Array.from({ length: clients }, () => repeat(() => run.random.pick(mix)())),
@@ -97,7 +99,7 @@ export async function soak(options: Options): Promise<Report> {
     front: { maxRedisBytes: options.redisBytes, bytesPerSecond: options.linkBytesPerSecond },
     requestsPerIsolate: options.requestsPerIsolate,
   });
-  const run = new Run(weir, options.seed);
+  const run = new Run(weir, options.seed, (line) => options.onEvent?.(`BROKEN ${line}`));
   try {
     return await drive(run, features, options);
   } finally {

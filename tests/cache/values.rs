@@ -263,3 +263,23 @@ fn a_lease_loses_to_a_later_write_even_if_that_was_purged() {
     site.purge(json!({ "tags": ["t"] }));
     assert_eq!(site.write("key=a", "old", miss.header("weir-lease")), 409);
 }
+
+#[test]
+fn values_with_many_tags_are_judged_in_several_calls_and_their_leases_hold() {
+    let site = Site::new("");
+    let keys: Vec<String> = (0..50).map(|key| key.to_string()).collect();
+    let tags_of = |key: &str| Vec::from_iter((0..256).map(|tag| format!("{key}-{tag}")));
+    let entry = |key: &String| json!({ "key": key, "value": "old", "tags": tags_of(key) });
+    site.post("set", json!({ "entries": Vec::from_iter(keys.iter().map(entry)) }));
+    site.purge(json!({ "tags": ([tags_of("3"), tags_of("49"), tags_of("none")].concat()) }));
+
+    let reply = site.post("get", json!({ "keys": keys }));
+    let entries = reply["entries"].as_array().unwrap();
+    let missing: Vec<_> = entries.iter().filter(|entry| entry["found"] == false).collect();
+    assert_eq!(Vec::from_iter(missing.iter().map(|entry| &entry["key"])), ["3", "49"]);
+    assert_eq!(
+        site.write("key=49", "new", missing[1]["lease"].as_str()),
+        site.write("key=x", "", None)
+    );
+    assert_eq!(site.read("49").text(), "new");
+}

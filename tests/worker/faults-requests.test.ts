@@ -74,7 +74,7 @@ test("clients that hang up in their thousands leave no memory behind", async () 
     `${head("POST /_weir/v1/counters/views", "content-length: 100\r\n")}{`,
   ];
   const levels = [];
-  for (let wave = 0; wave < 12; wave += 1) {
+  for (let wave = 0; wave < 8; wave += 1) {
     for (let burst = 0; burst < 10; burst += 1) await hangUp(Array(30).fill(waiting).flat());
     levels.push(await wasmBytes(weir));
     // Only the sweep, minutes later, frees what a cancelled request held.
@@ -82,7 +82,7 @@ test("clients that hang up in their thousands leave no memory behind", async () 
     await assertServes();
   }
   // A wave leaves about 3.5 MB. Up to three can wait for a sweep, depending on how they are timed.
-  assert.ok(levels.at(-1) < 24 * 2 ** 20, `Wasm memory went on growing: ${levels}`);
+  assert.ok(levels.at(-1) < 20 * 2 ** 20, `Wasm memory went on growing: ${levels}`);
   assert.deepEqual(
     weir.logs.filter((line) => /panicked|restarting|Cannot perform/.test(line)),
     [],

@@ -18,6 +18,8 @@ pub use crate::store::{Lease, Written};
 use crate::{Cache, names};
 
 const DEFAULT_TTL: Millis = HOUR;
+/// About 5,000 tags, which one script call judges well within a hosted engine's time limit.
+const SELECTOR_BYTES_PER_CALL: usize = 128 << 10;
 /// The largest whole number that Lua and JavaScript hold exactly.
 pub const MAX_NUMBER: i64 = (1 << 53) - 1;
 
@@ -113,6 +115,8 @@ impl Cache {
         let places: Vec<_> = keys.iter().map(|key| Place::new(&start, key)).collect();
         let slots: Vec<_> = places.iter().map(|place| &*place.slot).collect();
         let peeked = store::peek(cx, self, &slots).await?;
+        let most_bytes = peeked.result.iter().map(|record| record.selector_bytes).max();
+        let per_call = (SELECTOR_BYTES_PER_CALL / most_bytes.unwrap_or(0).max(1)).max(1);
         let mut reads: Vec<_> = peeked.result.into_iter().map(|record| record.entry).collect();
         let payloads = reads.iter().flatten().filter_map(|read| read.payload.as_deref());
         if payloads.map(format::value_length).fold(0, usize::saturating_add) > MAX_ENTRY_BYTES {
@@ -124,7 +128,12 @@ impl Cache {
             Some(read) => read.state != State::Fresh,
             None => wants_lease,
         });
-        let since = self.settle(cx, &reader, unsettled.collect()).await?.unwrap_or(peeked.stamp);
+        let (mut unsettled, mut since) = (unsettled.collect::<Vec<_>>(), None);
+        for some in unsettled.chunks_mut(per_call) {
+            // The earliest stamp is safe for every lease: it can only let more purges void one.
+            since = since.or(Some(self.settle(cx, &reader, some).await?));
+        }
+        let since = since.unwrap_or(peeked.stamp);
 
         let found =
             slots.iter().zip(&mut reads).filter_map(|(slot, read)| Some((*slot, read.as_mut()?)));
@@ -138,11 +147,8 @@ impl Cache {
         self,
         cx: &Context,
         reader: &Reader,
-        reads: Vec<(&Place, &mut Option<Read>)>,
-    ) -> Result<Option<Stamp>, RedisError> {
-        if reads.is_empty() {
-            return Ok(None);
-        }
+        reads: &mut [(&Place, &mut Option<Read>)],
+    ) -> Result<Stamp, RedisError> {
         let selectors: Vec<_> = reads.iter().map(|(place, _)| place.selectors(empty())).collect();
         let wanted = reads.iter().zip(&selectors).map(|((place, _), selectors)| Wanted {
             slot: &place.slot,
@@ -150,10 +156,10 @@ impl Cache {
             selectors,
         });
         let answered = store::read(cx, self, reader, &wanted.collect::<Vec<_>>()).await?;
-        for ((_, read), settled) in reads.into_iter().zip(answered.result) {
-            *read = Some(settled);
+        for ((_, read), settled) in reads.iter_mut().zip(answered.result) {
+            **read = Some(settled);
         }
-        Ok(Some(answered.stamp))
+        Ok(answered.stamp)
     }
 
     /// If a value has been replaced since it was read, its newer bytes are as right an answer.

@@ -77,7 +77,7 @@ pub struct StoredEntry<'a> {
     pub fresh_until: Millis,
     epoch: u64,
     sequence: u64,
-    selectors: &'a str,
+    pub selectors: &'a str,
     pub payload: &'a str,
 }
 

@@ -123,6 +123,8 @@ pub struct Peeked {
     pub entry: Option<Read>,
     /// Whether it holds a lease or an entry, purged or not.
     pub is_in_use: bool,
+    /// The length of its entry's selectors, each of which the script may have to look up.
+    pub selector_bytes: usize,
 }
 
 /// Reads records with one MGET, which also brings the cache's head.
@@ -143,6 +145,7 @@ pub async fn peek(
         let record = record.unwrap_or_default();
         let stored = StoredEntry::parse(&record, now);
         let is_in_use = stored.is_some() || format::has_lease(&record);
+        let selector_bytes = stored.as_ref().map_or(0, |entry| entry.selectors.len());
         let entry = stored.zip(head.as_ref()).and_then(|(entry, head)| {
             let state = match head.judge(&entry) {
                 Verdict::Purged => return None,
@@ -152,7 +155,7 @@ pub async fn peek(
             let StoredEntry { id, fresh_until, payload, .. } = entry;
             Some(Read { state, id, fresh_until, payload: Some(payload.into()) })
         });
-        Peeked { entry, is_in_use }
+        Peeked { entry, is_in_use, selector_bytes }
     };
     let result = texts.map(to_peeked).collect();
     Ok(Answered { stamp: learn(cx, cache, head.as_ref(), asked), asked, result })
