@@ -63,27 +63,27 @@ const ERASING: Fault[] = [
   { name: "isolates: killed", strike: (run) => lose(run, "kill", () => run.weir.restart()) },
 ];
 
-/** Strikes until `end` or until the traffic is over, and says how often each fault did. */
+/** Strikes until `end` or until `progress` reaches 1, and says how often each fault did. */
 export async function strikeAtRandom(
   run: Run,
   random: Random,
   end: number,
-  isOver: () => boolean,
-  onFault?: (line: string) => void,
+  progress: () => number,
+  onEvent?: (line: string) => void,
 ): Promise<Record<string, number>> {
   const start = Date.now();
   // A short run packs its faults closer, to meet most kinds.
   const pace = Math.min(1500, (end - start) / 40);
   const struck: Record<string, number> = {};
-  for (let turn = 0; Date.now() + 4 * pace < end && !isOver(); turn += 1) {
+  for (let turn = 0; Date.now() + 4 * pace < end && progress() < 1; turn += 1) {
     await sleep(pace + random.below(2 * pace));
     // Erasing would hide growth, so the second half is spared it.
-    const erases = turn % 3 === 1 && Date.now() < (start + end) / 2;
+    const erases = turn % 3 === 1 && progress() < 0.5;
     const times = ({ name }: Fault) => struck[name] ?? 0;
     const faults = erases ? ERASING : PASSING;
     const fault = random.pick(faults.filter((fault) => times(fault) === Math.min(...faults.map(times))));
     struck[fault.name] = times(fault) + 1;
-    onFault?.(`${new Date().toISOString()} ${fault.name}`);
+    onEvent?.(`${new Date().toISOString()} ${fault.name}`);
     await fault.strike(run, pace / 2 + random.below(pace));
   }
   return struck;

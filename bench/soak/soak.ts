@@ -56,21 +56,22 @@ async function drive(run: Run, features: Feature[], options: Options): Promise<R
   const mix = ledgers.flatMap(({ calls }) => calls.flatMap(([weight, call]) => Array<typeof call>(weight).fill(call)));
   const start = Date.now();
   const end = start + seconds * 1000;
-  const isOver = () => run.client.answered >= maxRequests;
+  /** From 0 to 1, by time or by requests, whichever is further. */
+  const progress = () => Math.max((Date.now() - start) / (end - start), run.client.answered / maxRequests);
   const repeat = async (work: () => Promise<unknown>) => {
-    while (Date.now() < end && !isOver()) await work();
+    while (progress() < 1) await work();
   };
   const levels: Level[] = [];
   const takeLevels = async () => {
-    for (let step = 1; step <= LEVELS_TAKEN && !isOver(); step += 1) {
-      const second = (seconds * step) / LEVELS_TAKEN;
-      while (Date.now() < start + second * 1000 && !isOver()) await sleep(50);
+    for (let step = 1; step <= LEVELS_TAKEN; step += 1) {
+      while (progress() < step / LEVELS_TAKEN) await sleep(50);
+      const second = Math.round((Date.now() - start) / 1000);
       levels.push(await eventually(() => measure(run, second, !options.requestsPerIsolate), 60_000));
       onEvent?.(`${run.client.answered} requests, ${JSON.stringify(levels.at(-1))}`);
     }
   };
   const [faults] = await Promise.all([
-    strikeAtRandom(run, new Random(~seed), end, isOver, onEvent),
+    strikeAtRandom(run, new Random(~seed), end, progress, onEvent),
     takeLevels(),
     repeat(() => run.cron().then(() => sleep(CRON_EVERY_MS))),
     ...Array.from({ length: clients }, () => repeat(() => run.random.pick(mix)())),
