@@ -32,7 +32,7 @@ async function main(): Promise<void> {
     return text === undefined ? undefined : wholeNumber(name, text, 1, 100_000_000) * unit;
   };
   const report = await soak({
-    seconds: wholeNumber("seconds", values.seconds, 5, 3600),
+    seconds: wholeNumber("seconds", values.seconds, 5, 7200),
     seed: wholeNumber("seed", values.seed, 0, 2 ** 32),
     clients: wholeNumber("clients", values.clients, 1, 512),
     requests: optional("requests"),
