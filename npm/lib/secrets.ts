@@ -16,7 +16,9 @@ export const LOCAL_REDIS = {
 
 /** A file of NAME=value lines. An empty value counts as unset. */
 export function readSecrets(path: string): Secrets {
-  return Object.fromEntries(Object.entries(parseEnv(readText(path))).filter(([, value]) => value));
+  // Node drops a carriage return, which would join the lines of a file that ends them with nothing else.
+  const text = readText(path).replace(/\r\n?/g, "\n");
+  return Object.fromEntries(Object.entries(parseEnv(text)).filter(([, value]) => value));
 }
 
 export function formatSecrets(secrets: Secrets): string {

@@ -51,6 +51,13 @@ database_name = "orders"
   }),
 };
 
+test("a file of secrets may end its lines in any way", () => {
+  for (const end of ["\n", "\r\n", "\r"]) {
+    const cwd = scratch({ ".dev.vars": ["\ufeffA=1", "", "# note", "B='two'", ""].join(end) });
+    assert.deepEqual(readSecrets(join(cwd, ".dev.vars")), { A: "1", B: "two" });
+  }
+});
+
 for (const [file, text] of Object.entries(CONFIGS)) {
   test(`init adds to a ${file}, keeps its comments and its own DB, and says what it changed`, async () => {
     const cwd = scratch({ [file]: `\ufeff${text.replaceAll("\n", "\r\n")}`, "app.js": "", ".dev.vars": "MINE=1" });
