@@ -70,11 +70,26 @@ local function settle(pending, flushed)
   pending:delete(unchanged)
 end
 
+local AFTER_ALL = "999999999999999-999999999"
+
+-- The position of the log's first entry, in the form of `Position::to_sortable` in Rust.
+local function first_position(log_key)
+  local entry = batch.call("XRANGE", log_key, "-", "+", "COUNT", 1)[1]
+  if not entry then
+    return AFTER_ALL
+  end
+  local time, sequence = string.match(entry[1], "^(%d+)%-(%d+)$")
+  return string.format("%015.0f-%09.0f", tonumber(time), tonumber(sequence))
+end
+
 -- Returns the marks to commit, and the fields of the views that were dropped.
 local function fold(request, pending, names)
   local folded, known, dropped = string.match(pending.values["#folded"] or "", "^%d+%-%d+$") or "", nil, {}
+  -- If nothing has been folded, Redis may have been wiped since these entries were read. D1 may have
+  -- them by now, so only those that are still in the log count.
+  local first = folded == "" and #request.entries > 0 and first_position(request.log_key) or ""
   for _, call in ipairs(request.entries) do
-    if call.position > folded then
+    if call.position > folded and call.position >= first then
       known = known or marks.open(request.marks_key, pending, names)
       local _, outcomes = calls.apply(call, pending, known)
       for i, add in ipairs(string.find(outcomes, "x", 1, true) and call.adds or {}) do

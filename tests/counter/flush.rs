@@ -45,6 +45,29 @@ fn a_read_is_exact_when_whole_flushes_pass_between_its_halves() {
 }
 
 #[test]
+fn a_fold_that_read_the_log_before_a_wipe_counts_nothing_twice() {
+    for adds_after_wipe in [0, 1] {
+        let (world, isolate) = start();
+        add(&isolate, "plain", json!({ "key": "a", "by": 10 }));
+        let mut delay = Fault::Delay { before: 100, after: 0 };
+        world.on_redis(move |body| match body.contains("EVAL") {
+            true => std::mem::replace(&mut delay, Fault::None),
+            false => Fault::None,
+        });
+        let slow = isolate.start(Sent::api("GET", &with_key("plain", "a"), Value::Null));
+        world.advance(10);
+        let other = world.isolate();
+        flush(&other);
+        // Redis numbers the log's entries by its own clock.
+        std::thread::sleep(std::time::Duration::from_millis(2));
+        world.redis(&["FLUSHALL"]);
+        (0..adds_after_wipe).for_each(|_| drop(add(&other, "plain", json!({ "key": "a" }))));
+        assert_eq!(slow.wait().json()["values"]["a"], 10);
+        assert_eq!(total(&other, "plain", "a"), 10 + adds_after_wipe);
+    }
+}
+
+#[test]
 fn two_runs_on_a_backlog_store_exact_totals_in_bounded_batches() {
     let (world, isolate) = start();
     add_keys(&isolate, 0..6000);
