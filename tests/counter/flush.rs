@@ -61,7 +61,7 @@ fn a_fold_that_read_the_log_before_a_wipe_counts_nothing_twice() {
         // Redis numbers the log's entries by its own clock.
         std::thread::sleep(std::time::Duration::from_millis(2));
         world.redis(&["FLUSHALL"]);
-        (0..adds_after_wipe).for_each(|_| drop(add(&other, "plain", json!({ "key": "a" }))));
+        (0..adds_after_wipe).for_each(|_| _ = add(&other, "plain", json!({ "key": "a" })));
         assert_eq!(slow.wait().json()["values"]["a"], 10);
         assert_eq!(total(&other, "plain", "a"), 10 + adds_after_wipe);
     }
