@@ -130,8 +130,12 @@ impl Job {
 /// Empties the outboxes into Redis, and then moves the counts in Redis to D1.
 async fn flush(app: &'static App, cx: &Context) -> Result<Value, String> {
     // A failure here must not stop the flush, which is what makes room in a full Redis.
-    let purged = invalidate::make_missed_purges(app, &cx.leaving(Job::Flush.calls())).await;
-    let sent = app.counters.send_outbox(&cx.leaving(cx.calls_left() / 2)).await;
+    let purged =
+        invalidate::make_missed_purges(app, &cx.afresh().leaving(Job::Flush.calls())).await;
+    let sent = app
+        .counters
+        .send_outbox(&cx.afresh().leaving(Job::Flush.calls().max(cx.calls_left() / 4)))
+        .await;
     let flushed = app.counters.flush(cx).await.map_err(|error| error.to_string())?;
     purged.and(sent.map_err(|error| error.to_string()))?;
     match flushed {

@@ -167,12 +167,14 @@ fn an_invalidation_that_redis_missed_is_tried_again() {
 
 #[test]
 fn an_invalidation_outlasts_a_long_outage_and_its_isolate() {
-    for (posts, kept) in [(3, true), (1100, false)] {
+    for (posts, length, kept) in [(3, 1, true), (1100, 1, false), (1, 2000, false)] {
         let site = Site::new("");
         site.answers(&[("cache-control", "max-age=86400")]);
         let before = ["/a?x=1", "/other"].map(|page| site.text(page));
         site.fail_redis(Fault::Fail);
-        for path in (0..posts).map(|n| format!("/{n}")).chain(["/a?x=1".into()]) {
+        for path in
+            ["/a?x=1".into()].into_iter().chain((0..posts).map(|n| format!("/{n:0length$}")))
+        {
             site.isolate.send(Sent::new("POST", &path));
         }
         site.advance(600_000);

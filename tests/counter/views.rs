@@ -183,13 +183,55 @@ fn views_outlive_their_isolates_in_a_long_outage_and_count_once() {
     }
 }
 
+/// Leaves each view in a row of the outbox, and brings Redis back.
+fn view_in_an_outage(world: &World, paths: impl Iterator<Item = String>) {
+    world.fail_redis(Fault::Fail);
+    let isolate = world.isolate();
+    for path in paths {
+        view(&isolate, &path, "192.0.2.1");
+        world.advance(10 * SECOND);
+    }
+    world.fail_redis(Fault::None);
+}
+
+#[test]
+fn one_run_on_the_free_plan_takes_hundreds_of_rows_from_the_outbox() {
+    let (world, _) = start();
+    view_in_an_outage(&world, (0..500).map(|n| format!("/plain/{n}")));
+    assert_eq!(world.sql("SELECT count(*) AS rows FROM counter_outbox"), json!([{ "rows": 500 }]));
+    world.isolate().tick().wait().unwrap();
+    assert_eq!(stored(&world), 500);
+}
+
+#[test]
+fn a_view_from_the_outbox_is_a_repeat_of_one_that_overtook_it() {
+    let (world, isolate) = start();
+    world.advance_to((world.now() / HOUR + 1) * HOUR - MINUTE);
+    view_in_an_outage(&world, ["/posts/a".into()].into_iter());
+    world.advance(2 * MINUTE);
+    view(&isolate, "/posts/a", "192.0.2.1");
+    isolate.tick().wait().unwrap();
+    assert_eq!(total(&isolate, "views", "a"), 1);
+}
+
+#[test]
+fn an_erase_covers_the_views_in_the_outbox() {
+    let (world, isolate) = start();
+    view_in_an_outage(&world, ["/plain/a".into(), "/plain/b".into()].into_iter());
+    assert_eq!(isolate.api("DELETE", "/counters/plain?key=a", json!(null)).status, 200);
+    isolate.tick().wait().unwrap();
+    assert_eq!(["a", "b"].map(|key| total(&isolate, "plain", key)), [0, 1]);
+}
+
 #[test]
 fn views_wait_in_memory_when_the_outbox_is_full() {
     let (world, isolate) = start();
     world.sql("INSERT INTO counter_outbox VALUES (1, 'a', 'junk'), (2000000000, 'b', 'junk')");
     world.fail_redis(Fault::Fail);
     view(&isolate, "/plain/a", "192.0.2.1");
+    let queries = world.queries();
     world.advance(MINUTE);
+    assert_eq!(world.queries() - queries, 1);
     assert_eq!(world.sql("SELECT count(*) AS rows FROM counter_outbox"), json!([{ "rows": 2 }]));
     world.fail_redis(Fault::None);
     isolate.tick().wait().unwrap();

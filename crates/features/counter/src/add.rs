@@ -52,7 +52,7 @@ impl Counter {
             Some(id) => ([self.name, ":", &id.key, &id.fingerprint].concat(), id.remember_for),
             None => (call::new_receipt(cx), RECEIPT_LIFE),
         };
-        let items = adds.iter().map(|add| self.to_item(add, now)).collect();
+        let items = adds.iter().map(|add| self.to_item(add, now, false)).collect();
         let call = Call { receipt, receipt_life, is_anonymous: false, sent_at: now, items };
         let needs_outcome = id.is_some() || call.items.iter().any(|item| item.visit.is_some());
         // Concurrent adds share one script call, which costs less than an append for each.

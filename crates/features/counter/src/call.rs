@@ -52,12 +52,13 @@ pub fn new_receipt(cx: &Context) -> String {
 }
 
 impl Counter {
-    pub(crate) fn to_item(self, add: &Add, now: Millis) -> Item {
+    /// `may_be_late` if it can reach Redis after visits that have yet to be made.
+    pub(crate) fn to_item(self, add: &Add, now: Millis, may_be_late: bool) -> Item {
         let (secrets, visitor, day) = (self.shared.secrets, add.visitor.as_deref(), add.at / DAY);
         let visit = visitor.zip(self.dedupe).map(|(visitor, dedupe)| {
             let dedupe = dedupe.millis();
             let own = add.at - add.at % dedupe;
-            let later = Some(own + dedupe).filter(|later| *later <= now + SKEW);
+            let later = Some(own + dedupe).filter(|later| may_be_late || *later <= now + SKEW);
             let marks =
                 [Some(own), own.checked_sub(dedupe), later].into_iter().flatten().map(|start| {
                     // The name changes with the key and the period, so marks cannot be linked.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use weir_platform::Context;
-use weir_redis::StoreError;
+use weir_redis::{Outage, RedisError, StoreError};
 
 use crate::fold::PAGE_ENTRIES;
 use crate::pending::{self, Pending};
@@ -18,6 +18,9 @@ impl Counters {
         step: Step<'_>,
     ) -> Result<Stepped, StoreError> {
         self.send_views_now(cx).await;
+        if !self.send_outbox(&cx.leaving(cx.calls_left() / 2)).await? {
+            return Err(RedisError::NotRun(Outage::OverBudget).into());
+        }
         let page = self.read_log(cx, None, PAGE_ENTRIES).await?;
         let stepped = self.fold(cx, page, Step { is_change: true, ..step }).await?.check_saved()?;
         self.finish_released_change(cx, &stepped).await?;

@@ -49,6 +49,8 @@ pub struct Buffered {
     bytes: Cell<usize>,
     sender: InFlight,
     next_send: Cell<Millis>,
+    /// Under way for a while after the outbox was found to be full, since each try reads rows.
+    outbox_is_full: InFlight,
     /// When Redis counted a visit, so that its repeats need not be sent.
     counted: RefCell<LruCache<String, Millis>>,
 }
@@ -62,20 +64,24 @@ struct Parcel {
 
 impl Default for Buffered {
     fn default() -> Self {
-        let (adds, places, parcels, bytes, sender, next_send) = Default::default();
+        let (adds, places, parcels, bytes, sender, next_send, outbox_is_full) = Default::default();
         let counted = RefCell::new(LruCache::sparse(MAX_REMEMBERED_VISITS));
-        Self { adds, places, parcels, bytes, sender, next_send, counted }
+        Self { adds, places, parcels, bytes, sender, next_send, outbox_is_full, counted }
     }
 }
 
 impl Parcel {
-    fn to_call(&self, now: Millis) -> Call {
+    fn to_call(&self, now: Millis, may_be_late: bool) -> Call {
         Call {
             receipt: self.receipt.clone(),
             receipt_life: RESEND_FOR + MINUTE,
             is_anonymous: true,
             sent_at: now,
-            items: self.adds.iter().map(|(counter, add)| counter.to_item(add, now)).collect(),
+            items: self
+                .adds
+                .iter()
+                .map(|(counter, add)| counter.to_item(add, now, may_be_late))
+                .collect(),
         }
     }
 }
@@ -140,8 +146,11 @@ impl Buffered {
 
     /// What D1 does not take stays here.
     async fn move_to_outbox(&self, cx: &Context) {
-        self.pack(cx);
         let now = cx.now();
+        if self.outbox_is_full.is_under_way(now) {
+            return;
+        }
+        self.pack(cx);
         loop {
             let is_wanted = |parcel: &&Rc<Parcel>| {
                 now <= parcel.packed_at + RESEND_FOR && parcel.sending.start(now, SAVE_AFTER)
@@ -157,9 +166,12 @@ impl Buffered {
             if parcels.is_empty() {
                 return;
             }
-            let calls: Vec<_> = parcels.iter().map(|parcel| parcel.to_call(now)).collect();
+            let calls: Vec<_> = parcels.iter().map(|parcel| parcel.to_call(now, true)).collect();
             let saved = outbox::save(cx, &calls).await.unwrap_or_default();
             parcels.iter().for_each(|parcel| parcel.sending.end());
+            if saved.contains(&false) {
+                self.outbox_is_full.start(now, MINUTE);
+            }
             let saved: Vec<_> =
                 parcels.iter().zip(saved).filter(|(_, is_saved)| *is_saved).collect();
             saved.iter().for_each(|(parcel, _)| self.finish(cx, parcel, "", NO_ROOM));
@@ -308,7 +320,7 @@ impl Counters {
             );
             return true;
         }
-        let call = parcel.to_call(now);
+        let call = parcel.to_call(now, false);
         parcel.sending.start(now, 2 * self.redis.timeout());
         let added = self.send(cx, &call).await;
         parcel.sending.end();

@@ -7,8 +7,10 @@ use weir_platform::sql::{SqlError, Statement};
 use crate::Cache;
 use crate::purge::{MAX_NAMES, PurgeRequest};
 
-/// In place of a path, once a cache has too many.
+/// In place of a path that is too long, or one too many.
 const WHOLE_CACHE: &str = "*";
+/// Keeps all of a cache's paths under D1's 2 MB for one text.
+const MAX_PATH_BYTES: usize = 1024;
 
 // A path that is already there costs no write, so a flood of POSTs cannot use up D1's allowance.
 const INSERT: &str = "
@@ -53,6 +55,7 @@ impl MissedPurge {
 impl Cache {
     /// Leaves the purge of `path` to cron.
     pub async fn purge_later(self, cx: &Context, path: &str) -> Result<(), SqlError> {
+        let path = if path.len() > MAX_PATH_BYTES { WHOLE_CACHE } else { path };
         let insert = Statement::new(INSERT).bind(self.name).bind(path);
         cx.sql(insert.bind(WHOLE_CACHE).bind(MAX_NAMES)).await.map(drop)
     }

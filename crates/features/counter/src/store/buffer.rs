@@ -254,6 +254,7 @@ impl Counters {
         });
         let op =
             Op::script(&ADD, self.script_keys()).arg(once).arg(self.call_args(call)).repeatable();
+        let op = op.weighing(call.items.len());
         self.redis.run(cx, if call.items.len() >= MANY_ITEMS { op.alone(0) } else { op }).await
     }
 

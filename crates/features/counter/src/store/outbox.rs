@@ -5,17 +5,19 @@ use serde::Deserialize;
 use weir_platform::config::WorkersPlan;
 use weir_platform::sql::{SqlError, Statement};
 use weir_platform::{Context, json};
-use weir_redis::StoreError;
+use weir_redis::{RedisError, StoreError};
 
 use crate::Counters;
 use crate::call::Call;
 
 /// Added to the size of each row, so that the limit on bytes also bounds the rows that D1 bills.
 const BYTES_PER_ROW: u64 = 4096;
-/// What cron reads and sends at a time.
-const PAGE_BYTES: u64 = 256 << 10;
-/// A page takes two queries, and a trip for each of its large calls.
-const CALLS_PER_PAGE: u32 = 10;
+/// What is read at a time: 256 rows, if they are small.
+const PAGE_BYTES: u64 = 256 * BYTES_PER_ROW;
+/// No further row of a page is sent once it has this many adds.
+const PAGE_ADDS: usize = 1000;
+/// A page takes two queries, two shared trips, and a trip for each of its large calls.
+const CALLS_PER_PAGE: u32 = 7;
 
 const INSERT: &str = "
     WITH ends AS (SELECT ifnull((SELECT min(position) FROM counter_outbox), 0) AS first,
@@ -24,7 +26,7 @@ const INSERT: &str = "
 
 const OLDEST: &str = "
     SELECT receipt, call FROM counter_outbox
-    WHERE position <= (SELECT min(position) FROM counter_outbox) + ?1";
+    WHERE position <= (SELECT min(position) FROM counter_outbox) + ?1 ORDER BY position";
 
 // Positions are used again once the table has been empty, so the receipts name the rows.
 const DELETE: &str = "
@@ -62,30 +64,42 @@ pub async fn is_empty(cx: &Context) -> Result<bool, SqlError> {
 }
 
 impl Counters {
-    /// Gives Redis the views in the outbox, as far as the context's budget allows. Their receipts
-    /// make this safe to repeat.
-    pub async fn send_outbox(&'static self, cx: &Context) -> Result<(), StoreError> {
+    /// Gives Redis the views in the outbox. Their receipts make this safe to repeat. False if the
+    /// context's budget ended first.
+    pub async fn send_outbox(&'static self, cx: &Context) -> Result<bool, StoreError> {
         while cx.can_afford(CALLS_PER_PAGE) {
             let rows = oldest(cx, PAGE_BYTES).await?;
             if rows.is_empty() {
-                break;
+                return Ok(true);
             }
-            let send = async |row: &Row| {
-                let Ok(call) = serde_json::from_str::<Call>(&row.call) else {
-                    cx.warn("views_dropped", "a damaged row of the outbox was skipped");
-                    return Ok(());
-                };
-                let call = Call { sent_at: cx.now(), ..call };
-                let added = self.add_to_buffer(cx, &call, None).await?;
-                let outcomes = call.items.iter().zip(added.outcomes.bytes());
-                let dropped = outcomes.filter(|(_, outcome)| *outcome == b'x');
-                dropped.for_each(|(item, _)| self.note_no_room(cx, &item.field, item.by));
-                Ok::<_, StoreError>(())
-            };
-            join_all(rows.iter().map(send)).await.into_iter().collect::<Result<(), _>>()?;
-            let receipts: Vec<&str> = rows.iter().map(|row| &*row.receipt).collect();
+            let (mut receipts, mut calls, mut adds) = (Vec::new(), Vec::new(), 0);
+            for Row { receipt, call } in rows {
+                receipts.push(receipt);
+                match serde_json::from_str::<Call>(&call) {
+                    Ok(call) => {
+                        adds += call.items.len();
+                        calls.push(Call { sent_at: cx.now(), ..call });
+                    }
+                    Err(_) => cx.warn("views_dropped", "a damaged row of the outbox was skipped"),
+                }
+                if adds >= PAGE_ADDS {
+                    break;
+                }
+            }
+            let sent = join_all(calls.iter().map(|call| self.send_saved(cx, call))).await;
+            sent.into_iter().collect::<Result<(), _>>()?;
             cx.sql(Statement::new(DELETE).bind(PAGE_BYTES).bind(json::to_string(&receipts)))
                 .await?;
+        }
+        Ok(false)
+    }
+
+    async fn send_saved(&'static self, cx: &Context, call: &Call) -> Result<(), RedisError> {
+        let added = self.add_to_buffer(cx, call, None).await?;
+        for (item, outcome) in call.items.iter().zip(added.outcomes.bytes()) {
+            if outcome == b'x' {
+                self.note_no_room(cx, &item.field, item.by);
+            }
         }
         Ok(())
     }
