@@ -142,7 +142,7 @@ pub async fn admit_preflight(
     for (matched, entry) in routes.iter().flat_map(Matches::limits).take(MAX_CHECKS) {
         let limit = app.limits.find(&entry.name).map_err(|error| refuse(request, error.into()))?;
         let applies = applies_to(cx, limit, address).map_err(|problem| refuse(request, problem))?;
-        is_limited |= applies;
+        is_limited |= applies && !limit.shadow;
         if applies && !limit.is_concurrency() {
             let key = format!("preflight:{}", address::network(address, limit.ipv6_prefix()));
             let mut check = app.limits.new_check(limit, &key, entry.cost());
@@ -157,13 +157,11 @@ pub async fn admit_preflight(
         return Ok(());
     }
     match app.allowance.spend(app, cx, request, Purpose::Preflight, 1).await {
-        Ok(()) => charges.checks.clear(),
-        Err(seconds) if charges.checks.is_empty() => {
-            return Err(too_many(request, Some(seconds), false));
-        }
-        Err(_) => {}
+        // Bans would cost a query here. The request that follows gets the 403, which a page can read.
+        Ok(()) => Ok(()),
+        Err(seconds) if charges.checks.is_empty() => Err(too_many(request, Some(seconds), false)),
+        Err(_) => admit(app, cx, request, &charges).await.map(drop),
     }
-    admit(app, cx, request, &charges).await.map(drop)
 }
 
 fn forbidden() -> Problem {

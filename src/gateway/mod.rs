@@ -102,7 +102,7 @@ async fn serve(
     routes: &Matches<'static>,
 ) -> Answer {
     let charges = limits::charges_for(app, cx, request, routes).await?;
-    let mut settlement = Settlement::begin(app, cx, request, &charges);
+    let settlement = Settlement::begin(app, cx, request, &charges);
     let route = routes.served.as_ref().map(|matched| matched.route);
     let mut lookup = pages::begin(app, cx, request, route).await;
     let mut admission = pin!(maybe_done(limits::admit(app, cx, request, &charges)));
@@ -119,13 +119,11 @@ async fn serve(
         Some(Ok(admission)) => admission,
         None => Default::default(),
     };
+    let settlement = settlement.and_then(|settlement| settlement.admitted(reservation));
     let mut how = Forward::default();
-    if let Some(settlement) = &mut settlement {
-        settlement.admitted(reservation);
-        // A client could otherwise hide the cost, by asking for a coding that Workers cannot read.
-        if settlement.reads_body() {
-            how.edits.set("accept-encoding", Some("identity"));
-        }
+    // A client could otherwise hide the cost, by asking for a coding that Workers cannot read.
+    if settlement.as_ref().is_some_and(Settlement::reads_body) {
+        how.edits.set("accept-encoding", Some("identity"));
     }
     let mut response = match lookup {
         Some(lookup) => pages::serve(cx, request, lookup).await,

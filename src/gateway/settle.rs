@@ -87,10 +87,10 @@ impl Settlement {
         })
     }
 
-    pub fn admitted(&mut self, reservation: Option<Reservation>) {
-        if let Some((sender, reservation)) = self.reserved.take().zip(reservation) {
-            let _ = sender.send(reservation);
-        }
+    /// `None` if there is nothing to settle, as when a shadow limit would have refused.
+    pub fn admitted(mut self, reservation: Option<Reservation>) -> Option<Self> {
+        self.reserved.take()?.send(reservation?).ok()?;
+        Some(self)
     }
 
     /// Whether the cost is to be read from the body.

@@ -35,7 +35,8 @@ routes = [
 
     world.isolate().api("PUT", "/bans", json!({ "address": "2001:db8:1::/48" }));
     world.advance(SECOND + 1);
-    assert_eq!(statuses("2001:db8:1::7"), [403, 403, 403, 403, 200]);
+    // The preflight passes, or a page could not read the 403 that follows.
+    assert_eq!(statuses("2001:db8:1::7"), [403, 403, 403, 200, 200]);
     assert_eq!(statuses("2001:db8:2::7"), [200; 5]);
 }
 

@@ -37,7 +37,7 @@ fn every_way_to_send_a_name_is_charged_to_it_and_arrives_intact() {
         post(
             MULTIPART,
             multipart(&[
-                "name=\"a\"; filename=\"a.png\"\r\nContent-Type: image/png\r\n\r\n\0",
+                "name=\"a\"; filename=\"a; b.png\"\r\nContent-Type: image/png\r\n\r\n\0",
                 "name=\"username\"\r\n\r\nAlice",
             ]),
         ),
@@ -75,6 +75,7 @@ fn a_body_that_could_hide_the_name_never_reaches_the_origin() {
         (400, post(&format!("{MULTIPART}; boundary=other"), &*plain)),
         (400, post(MULTIPART, plain.replace("\r\n", "\n"))),
         (400, part("name=\"a\"; name=\"username\"")),
+        (400, part("name=\"a\"; filename=\"b; name=username\"")),
         (400, part("name*=utf-8''username")),
         (400, part("name=\"user\\name\"")),
         (400, part("name=\"username\"\r\nContent-Transfer-Encoding: quoted-printable")),

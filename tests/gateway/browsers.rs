@@ -26,6 +26,22 @@ fn preflights_use_none_of_a_clients_limit() {
 }
 
 #[test]
+fn a_preflight_asks_nothing_of_d1() {
+    let (world, _) = start(&limited(""));
+    world.on_sql(|sql| if sql.contains("limit_ban_list") { panic!("{sql}") } else { Fault::None });
+    assert_eq!(world.isolate().send(preflight()).status, 200);
+}
+
+#[test]
+fn a_shadow_limit_refuses_no_preflight() {
+    let limit =
+        "limits.api = { algorithm = 'concurrency', limit = 1, lease = '1m', shadow = true }";
+    let route = "routes = [{ path = '/', limits = [{ name = 'api' }] }]";
+    let (_world, isolate) = start(&format!("{}\n{limit}\n{route}", crate::ORIGIN));
+    assert!((0..130).all(|_| isolate.send(preflight()).status == 200));
+}
+
+#[test]
 fn preflights_cannot_flood_the_origin() {
     for methods in ["", "methods = ['PUT'],"] {
         let (world, _) = start(&limited("").replace("path =", &format!("{methods} path =")));

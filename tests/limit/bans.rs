@@ -117,12 +117,25 @@ fn bad_input_and_too_many_bans_are_refused() {
     ] {
         assert_eq!(isolate.api("PUT", "/bans", body).json()["field"], field);
     }
+    ban(&isolate, "192.0.2.1");
     world.sql(
         "WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n WHERE i < 1999)
-         INSERT INTO limit_bans SELECT i, '', printf(',6%032x:ffffffffffff', i), 9e15 FROM n",
+         INSERT INTO limit_bans
+         SELECT i, '', printf('%.6s6%032x:ffffffffffff', entries, i), 9e15 FROM n, limit_ban_list",
     );
-    ban(&isolate, "192.0.2.1");
     ban(&isolate, "192.0.2.1");
     assert_eq!(isolate.api("PUT", "/bans", json!({ "address": "192.0.2.2" })).status, 409);
     assert_eq!(["192.0.2.1", "192.0.2.2"].map(|one| is_banned(&isolate, one)), [true, false]);
+}
+
+#[test]
+fn a_ban_under_an_earlier_secret_matches_nobody_and_goes_with_the_next_change() {
+    let (world, isolate) = start(&config());
+    ban(&isolate, "0.0.0.0/0");
+    let world = world.bind("WEIR_SECRET", &"new".repeat(16));
+    let isolate = world.isolate();
+    assert!(!is_banned(&isolate, "192.0.2.1"));
+    ban(&isolate, "192.0.2.1");
+    assert!(is_banned(&isolate, "192.0.2.1"));
+    assert_eq!(world.sql("SELECT count(*) AS rows FROM limit_bans"), json!([{ "rows": 1 }]));
 }

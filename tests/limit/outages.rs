@@ -105,6 +105,34 @@ fn a_full_redis_does_not_open_a_login_limit() {
 }
 
 #[test]
+fn a_full_redis_is_read_though_other_checks_fail_beside_it() {
+    let (world, isolate) = start(&rule("sliding-window", 5, "15m"));
+    assert_eq!(burst(&isolate, 5), 5);
+    world.redis(&["SETRANGE", "filler", "4000000", "x"]);
+    world.server().set_max_memory(2 << 20);
+    world.fail_redis(Fault::Delay { before: 2, after: 2 });
+    let busy = world.isolate();
+    let check = |key: String| busy.start(Sent::api("POST", "/limits/api", json!({ "key": key })));
+    let mut tries = Vec::new();
+    for n in 0..60 {
+        check(n.to_string());
+        tries.push(check("k".into()));
+        world.advance(1);
+    }
+    assert!(tries.into_iter().all(|one| one.wait().status == 429));
+}
+
+#[test]
+fn a_reset_on_a_full_redis_clears_what_d1_has_counted() {
+    let (world, isolate) = start(&config("database"));
+    world.redis(&["SETRANGE", "filler", "4000000", "x"]);
+    world.server().set_max_memory(2 << 20);
+    assert_eq!(burst(&isolate, 4), 3);
+    isolate.api("DELETE", "/limits/api", json!({ "key": "k" }));
+    assert_eq!(burst(&isolate, 4), 3);
+}
+
+#[test]
 fn a_reset_that_cannot_reach_redis_still_ends_a_lockout_from_the_outage() {
     let (world, isolate) = start(&(config("database") + "lockout = '1h'"));
     world.fail_redis(Fault::Fail);

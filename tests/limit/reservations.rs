@@ -134,6 +134,20 @@ fn a_slot_that_was_taken_unseen_is_freed_by_its_settle() {
 }
 
 #[test]
+fn what_a_check_reserved_unseen_comes_back_if_it_got_503() {
+    let late = |before, after| Fault::Delay { before, after };
+    for algorithm in ["concurrency", "sliding-window"] {
+        for fault in [Fault::LoseReply, late(0, 900), late(2000, 0)] {
+            let (world, isolate) = start(&(rule(algorithm, 1, "1h") + "on_outage = 'deny'"));
+            world.fail_next_trip(fault);
+            assert_eq!(reserve(&isolate, 1), Value::Null);
+            world.advance(10 * SECOND);
+            assert_eq!(peek(&isolate)["remaining"], 1, "{algorithm} {fault:?}");
+        }
+    }
+}
+
+#[test]
 fn the_most_slots_that_a_limit_may_have_can_all_be_freed() {
     let (world, isolate) = start(&rule("concurrency", 10_000, "1h"));
     let first = reserve(&isolate, 1);

@@ -60,7 +60,15 @@ describe("protecting a login", { timeout: 120_000 }, async () => {
 
 describe("metering an LLM API", { timeout: 200_000 }, async () => {
   const downloads = '[[routes]]\npath = "/files"\nlimits = [{ name = "replies", by = "jwt:sub" }]';
-  const weir = await startGuide("llm", downloads);
+  const trial = `
+[limits.trial]
+limit = 1
+per = "1h"
+shadow = true
+[[routes]]
+path = "/trial"
+limits = [{ name = "trial", cost_from = "json:usage.total_tokens" }]`;
+  const weir = await startGuide("llm", downloads + trial);
   after(() => weir.stop());
 
   const FIRST = 'data: {"choices":[{"delta":{"content":"Hello"}}],"usage":null}\n\n';
@@ -119,6 +127,14 @@ describe("metering an LLM API", { timeout: 200_000 }, async () => {
       for (let n = 0; n < 3; n++) await sleep(50, responses[0].write(FIRST));
       responses[0].end(last(7000));
       await comesTo(13_000, "tokens", user);
+    }
+  });
+
+  test("a reply that a shadow limit would have refused arrives intact", async () => {
+    const body = JSON.stringify({ usage: { total_tokens: 9 } });
+    weir.origin.handler = () => ({ body });
+    for (let n = 0; n < 6; n++) {
+      assert.equal(await (await weir.fetch("/trial", { signal: AbortSignal.timeout(20_000) })).text(), body);
     }
   });
 

@@ -39,7 +39,9 @@ fn field(part: &str) -> Option<(&str, &str)> {
 fn name(disposition: &str) -> Option<&str> {
     let mut parameters = disposition.trim().strip_prefix("form-data;")?.split(';');
     let name = parameter(parameters.next()?, "name")?;
-    let is_file_name = |text: &str| text.trim_start().starts_with("filename");
+    // A file's name may hold a semicolon, but nothing after it that looks like a parameter.
+    let is_file_name =
+        |text: &str| text.trim_start().starts_with("filename") || !text.contains('=');
     (parameters.all(is_file_name) && !name.contains('%')).then_some(name)
 }
 

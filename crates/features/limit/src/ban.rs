@@ -85,7 +85,7 @@ fn entries(cipher: &Cipher, network: Network, until: Millis) -> String {
     let bits = network.0.prefix_len().next_multiple_of(4);
     let of_subnet = |subnet: ipnet::IpNet| {
         let masked = cipher.mask(subnet.addr());
-        entry(masked.get(..=usize::from(bits / 4)).unwrap_or(&masked), until)
+        entry(masked.get(..=cipher.tag.len() + usize::from(bits / 4)).unwrap_or(&masked), until)
     };
     network.0.subnets(bits).into_iter().flatten().map(of_subnet).collect()
 }
@@ -162,7 +162,7 @@ impl Limits {
             entries: entries(self.cipher(), ban.network, expires_at),
             expires_at,
         };
-        match sql::write_ban(cx, row, MAX_BANS).await? {
+        match sql::write_ban(cx, &self.cipher().tag, row, MAX_BANS).await? {
             (true, list) => self.publish_bans(cx, &list).await,
             (false, _) => Err(ChangeError::TooManyBans),
         }
@@ -170,7 +170,8 @@ impl Limits {
 
     /// False if exactly this network was not banned.
     pub async fn remove_ban(&self, cx: &Context, network: Network) -> Result<bool, ChangeError> {
-        let (was_banned, list) = sql::delete_ban(cx, &self.ban_id(network)).await?;
+        let (was_banned, list) =
+            sql::delete_ban(cx, &self.cipher().tag, &self.ban_id(network)).await?;
         self.publish_bans(cx, &list).await.map(|()| was_banned)
     }
 

@@ -13,16 +13,20 @@ use weir_platform::secrets::Secrets;
 use weir_platform::{Context, json};
 
 const NONCE_BYTES: usize = 24;
+const TAG_DIGITS: usize = 5;
 
 pub(crate) struct Cipher {
     aead: XChaCha20Poly1305,
     mask_key: String,
+    /// Starts every masked address, so that a ban under another `WEIR_SECRET` matches nobody.
+    pub tag: String,
 }
 
 impl Cipher {
     pub fn new(secrets: &Secrets) -> Self {
         let key = Sha256::digest(secrets.hash(&["limit cipher"]));
-        Self { aead: XChaCha20Poly1305::new(&key), mask_key: secrets.hash(&["limit mask"]) }
+        let tag = secrets.hash(&["limit tag"]).chars().take(TAG_DIGITS).collect();
+        Self { aead: XChaCha20Poly1305::new(&key), mask_key: secrets.hash(&["limit mask"]), tag }
     }
 
     /// URL-safe text that only [`Self::decrypt`] with the same `purpose` can read.
@@ -44,15 +48,16 @@ impl Cipher {
         serde_json::from_slice(&self.aead.decrypt(&XNonce::from(*nonce), payload).ok()?).ok()
     }
 
-    /// `4` or `6`, then the address in hex, with each byte hidden by a keyed hash of those before
-    /// it. Addresses that share their first bits still do so afterwards, which lets a script match
-    /// an address to a banned network without being able to read either.
+    /// The tag, `4` or `6`, and then the address in hex, with each byte hidden by a keyed hash of
+    /// those before it. Addresses that share their first bits still do so afterwards, which lets a
+    /// script match an address to a banned network without being able to read either.
     pub fn mask(&self, address: IpAddr) -> String {
         let (family, bytes): (char, &[u8]) = match address {
             IpAddr::V4(address) => ('4', &address.octets()),
             IpAddr::V6(address) => ('6', &address.octets()),
         };
-        let mut masked = String::with_capacity(1 + 2 * bytes.len());
+        let mut masked = String::with_capacity(TAG_DIGITS + 1 + 2 * bytes.len());
+        masked.push_str(&self.tag);
         masked.push(family);
         let mut earlier = Sha256::new_with_prefix(&self.mask_key).chain_update([family as u8]);
         for byte in bytes {

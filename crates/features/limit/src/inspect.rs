@@ -68,11 +68,10 @@ impl Limits {
         check: &Check,
         address: Option<IpAddr>,
     ) -> Result<KeyStatus, RedisError> {
-        let status = self.inspect(cx, &Action::Reset, check, address).await;
-        if status.is_err() {
-            self.reset_in_outage(cx, check).await;
-        }
-        status
+        // Also when Redis answers: it may be full, or go down again, and D1's count then applies.
+        join(self.inspect(cx, &Action::Reset, check, address), self.reset_in_outage(cx, check))
+            .await
+            .0
     }
 
     /// Acts on Redis's own figure, after returning this isolate's prepaid units in the same trip.

@@ -141,6 +141,7 @@ impl Limits {
         let wants_bans = checks.iter().any(|check| self.may_admit_alone_next(check));
         let outcome = self.apply(cx, Request { action, checks, address, wants_bans }).await;
         let in_outage = outcome.is_err();
+        let unseen = reservation.filter(|_| matches!(outcome, Err(RedisError::MayHaveRun(_))));
         let decisions = match outcome {
             Ok(outcome) if outcome.is_banned => None,
             Ok(outcome) => {
@@ -149,7 +150,13 @@ impl Limits {
                 Some(decisions)
             }
             Err(error) => {
-                Box::pin(self.decide_in_outage(cx, action, checks, address, error)).await?
+                let decided =
+                    Box::pin(self.decide_in_outage(cx, action, checks, address, error)).await;
+                let is_admitted = matches!(&decided, Ok(Some(decisions)) if all_allow(decisions));
+                if let Some(id) = unseen {
+                    self.cancel_unseen(cx, Reservation::new(id, checks, false), is_admitted);
+                }
+                decided?
             }
         };
         let Some(decisions) = decisions else {

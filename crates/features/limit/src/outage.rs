@@ -93,7 +93,8 @@ impl Limits {
         checks: &[Check],
         limited: &mut [Limited],
     ) {
-        let asked_at = cx.now();
+        // In a lane without checks, since one failed write fails every request of a script call.
+        let (cx, asked_at) = (&cx.patient(), cx.now());
         let Ok(outcome) = self.apply(cx, Request::new(&Action::Peek, checks)).await else { return };
         for (one, standing) in limited.iter_mut().zip(outcome.standings) {
             one.used_in_redis =

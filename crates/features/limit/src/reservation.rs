@@ -8,7 +8,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use weir_platform::Context;
 use weir_platform::backoff::Backoff;
-use weir_platform::time::SECOND;
+use weir_platform::time::{Millis, SECOND};
 use weir_redis::StoreError;
 
 use crate::config::{MAX_UNITS, RuleInCode};
@@ -17,6 +17,8 @@ use crate::store::redis::Request;
 use crate::{Check, Decision, Limit, Limits};
 
 const PURPOSE: &str = "reservation";
+/// Before each try to cancel a reservation. Work after a response ends at 30 s.
+const CANCEL_PAUSES: [Millis; 3] = [SECOND, 5 * SECOND, 15 * SECOND];
 
 /// 48 random bits, which need only differ from the other open reservations of a key.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,6 +142,31 @@ impl Limits {
         checks.iter().for_each(|check| self.forget_answers(check));
         let was_open = standings.iter().any(|standing| standing.is_found);
         Ok(Settled { was_open, decisions: Decision::of_each(checks, &standings) })
+    }
+
+    /// Cancels what Redis may have reserved for a check whose reply never came. If `on_outage` has
+    /// admitted the request, it counts the slots, and the rest is left for the settle.
+    pub(crate) fn cancel_unseen(
+        &'static self,
+        cx: &Context,
+        unseen: Reservation,
+        is_admitted: bool,
+    ) {
+        let unseen = unseen.only(|check| !is_admitted || check.limit.is_concurrency());
+        if unseen.checks.is_empty() {
+            return;
+        }
+        let background = cx.clone();
+        cx.spawn(async move {
+            for pause in CANCEL_PAUSES {
+                background.sleep(pause).await;
+                // A slow check may still be on its way, so finding nothing is no reason to stop.
+                let settled = self.settle(&background.afresh(), &unseen, |_| Some(0)).await;
+                if settled.is_ok_and(|settled| settled.was_open) {
+                    return;
+                }
+            }
+        });
     }
 
     /// [`Self::settle`] for background work, which tries again for as long as it may run.

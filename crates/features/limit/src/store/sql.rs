@@ -168,14 +168,19 @@ pub(crate) async fn list_assignments(
 // Bans.
 
 /// Makes one change to the bans, and rebuilds the list. Also says whether the change met a row.
-async fn change_bans(cx: &Context, change: Statement) -> Result<(bool, BanListRow), SqlError> {
-    const EXPIRE: &str = "DELETE FROM limit_bans WHERE expires_at <= ?";
+/// It drops the bans whose entries lack `tag`, which were made under another secret.
+async fn change_bans(
+    cx: &Context,
+    tag: &str,
+    change: Statement,
+) -> Result<(bool, BanListRow), SqlError> {
+    const EXPIRE: &str = "DELETE FROM limit_bans WHERE expires_at <= ? OR instr(entries, ?) != 2";
     const REBUILD: &str = "
         UPDATE limit_ban_list SET version = max(version + 1, CAST(? AS INTEGER)),
             entries = (SELECT coalesce(group_concat(entries, ''), '') FROM limit_bans)
         RETURNING version, entries";
     let [expire, rebuild] = [EXPIRE, REBUILD].map(|sql| Statement::new(sql).bind(cx.now()));
-    let mut results = Results::of(cx, vec![expire, change, rebuild]).await?;
+    let mut results = Results::of(cx, vec![expire.bind(tag), change, rebuild]).await?;
     results.0.next();
     let is_changed = results.has_rows()?;
     let list = results.rows()?.pop().ok_or_else(|| SqlError("limit_ban_list is empty".into()))?;
@@ -185,6 +190,7 @@ async fn change_bans(cx: &Context, change: Statement) -> Result<(bool, BanListRo
 /// Changes nothing if the ban is new and there are `max_bans` already.
 pub(crate) async fn write_ban(
     cx: &Context,
+    tag: &str,
     ban: BanRow,
     max_bans: usize,
 ) -> Result<(bool, BanListRow), SqlError> {
@@ -192,12 +198,20 @@ pub(crate) async fn write_ban(
         INSERT OR REPLACE INTO limit_bans SELECT ?1, ?2, ?3, ?4
         WHERE (SELECT count(*) FROM limit_bans WHERE id != ?1) < ?5 RETURNING id";
     let insert = Statement::new(INSERT).bind(ban.id).bind(ban.details).bind(ban.entries);
-    change_bans(cx, insert.bind(ban.expires_at).bind(max_bans)).await
+    change_bans(cx, tag, insert.bind(ban.expires_at).bind(max_bans)).await
 }
 
-pub(crate) async fn delete_ban(cx: &Context, id: &str) -> Result<(bool, BanListRow), SqlError> {
-    change_bans(cx, Statement::new("DELETE FROM limit_bans WHERE id = ? RETURNING id").bind(id))
-        .await
+pub(crate) async fn delete_ban(
+    cx: &Context,
+    tag: &str,
+    id: &str,
+) -> Result<(bool, BanListRow), SqlError> {
+    change_bans(
+        cx,
+        tag,
+        Statement::new("DELETE FROM limit_bans WHERE id = ? RETURNING id").bind(id),
+    )
+    .await
 }
 
 pub(crate) async fn read_bans(cx: &Context) -> Result<Vec<BanRow>, SqlError> {
