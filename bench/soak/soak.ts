@@ -96,7 +96,7 @@ export async function soak(options: Options): Promise<Report> {
   // The first route that matches wins, and the cache's takes every path.
   const configs = features.map(({ config }) => config).reverse();
   const weir = await startFaulty({
-    config: configs.join("\n"),
+    config: [`redis.timeout = "500ms"`, ...configs].join("\n"),
     front: { maxRedisBytes: options.redisBytes, bytesPerSecond: options.linkBytesPerSecond },
     requestsPerIsolate: options.requestsPerIsolate,
   });

@@ -22,3 +22,11 @@ export class WeirError extends Error {
 export function isOutage(error) {
   return error instanceof WeirError && (error.status === 0 || error.status > 501);
 }
+
+/**
+ * Whether a loop should wait and go on. A 500 is what a call gets when its isolate crashes.
+ * @param {unknown} error
+ */
+export function mayPass(error) {
+  return isOutage(error) || (error instanceof WeirError && error.status === 500);
+}

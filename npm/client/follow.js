@@ -1,4 +1,4 @@
-import { isOutage } from "./error.js";
+import { mayPass } from "./error.js";
 import { backoff, sleep } from "./wait.js";
 
 /** @import { Calls, Followed, FollowOptions, Name } from "./types.ts" */
@@ -22,7 +22,7 @@ export async function* follow(weir, topic, { after = "oldest", signal, onError =
       failures = 0;
     } catch (error) {
       if (signal?.aborted) return;
-      if (!isOutage(error)) throw error;
+      if (!mayPass(error)) throw error;
       onError(error);
       await sleep(backoff(++failures, 10_000), signal);
       continue;

@@ -1,6 +1,9 @@
 import { WeirError } from "./error.js";
 import { sleep } from "./wait.js";
 
+/** However short the lease, a renewal gets this long to be answered. */
+const LEAST_PATIENCE_MS = 2000;
+
 /**
  * Runs `run` under a lease that was just granted, and renews the lease until it ends.
  * The signal given to `run` aborts when a renewal is refused, or the lease runs out with none answered.
@@ -27,8 +30,9 @@ export async function whileRenewing({ what, lease_ms, renew }, run) {
       await sleep(Math.min(lease_ms / 3, 2 ** 30), finished.signal);
       if (finished.signal.aborted || lost.signal.aborted) return;
       const sentAt = Date.now();
-      // After a failed renewal the lease still stands, and there is time for another.
-      const renewed = await renew(finished.signal).catch(() => undefined);
+      // After a failed or stalled renewal the lease still stands, and there is time for another.
+      const stalled = AbortSignal.timeout(Math.max(Math.ceil(lease_ms / 6), LEAST_PATIENCE_MS));
+      const renewed = await renew(AbortSignal.any([finished.signal, stalled])).catch(() => undefined);
       if (renewed) endsAt = sentAt + lease_ms;
       else if (renewed === false) lose();
     }

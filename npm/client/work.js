@@ -1,4 +1,4 @@
-import { isOutage } from "./error.js";
+import { mayPass } from "./error.js";
 import { whileRenewing } from "./renewing.js";
 import { backoff, sleep } from "./wait.js";
 
@@ -30,14 +30,32 @@ export async function work(weir, queue, handle, options = {}) {
     const renew = async (signal) =>
       (await weir.extendJobs(queue, { receipt, lease_ms }, { signal })).outcome === "extended";
     try {
-      await whileRenewing({ what: `the lease of job ${id}`, lease_ms, renew }, (signal) =>
-        handle({ id, attempt, payload: /** @type {Payload} */ (payload), signal }),
-      );
+      await whileRenewing({ what: `the lease of job ${id}`, lease_ms, renew }, async (signal) => {
+        await handle({ id, attempt, payload: /** @type {Payload} */ (payload), signal });
+        // The function may have returned only because it was told to stop.
+        signal.throwIfAborted();
+      });
     } catch (error) {
       onError(error);
-      return weir.retryJobs(queue, { receipt, error: String(error).slice(0, 1000).toWellFormed() });
+      return answer(() => weir.retryJobs(queue, { receipt, error: String(error).slice(0, 1000).toWellFormed() }));
     }
-    return weir.ackJobs(queue, { receipt });
+    return answer(() => weir.ackJobs(queue, { receipt }));
+  }
+
+  /**
+   * Sends a job's answer, which is safe to repeat, for as long as its lease can last.
+   * @param {() => Promise<unknown>} send
+   */
+  async function answer(send) {
+    const deadline = Date.now() + lease_ms;
+    for (let failures = 1; ; failures++) {
+      try {
+        return await send();
+      } catch (error) {
+        if (!mayPass(error) || Date.now() >= deadline) throw error;
+        await sleep(backoff(failures, 5000));
+      }
+    }
   }
 
   /** @type {Set<Promise<unknown>>} */
@@ -66,7 +84,7 @@ export async function work(weir, queue, handle, options = {}) {
           if (running.size > 0) await Promise.race(running);
         }
       } catch (error) {
-        if (drain || !isOutage(error)) throw error;
+        if (drain || !mayPass(error)) throw error;
         onError(error);
         await sleep(backoff(++failures, 10_000), signal);
       }

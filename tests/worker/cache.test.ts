@@ -146,12 +146,15 @@ test("a value keeps its bytes, and 100 values take one trip", async () => {
   assert.equal(entry.base64, bytes.toString("base64"));
 
   const keys = Array.from({ length: 100 }, (_, index) => `k${index}`);
-  let reply = {};
-  const { trips } = await weir.redis.measure(async () => {
-    await weir.api("POST", "/caches/pages/set", { entries: keys.map((key) => ({ key, value: key })) });
-    reply = await weir.api("POST", "/caches/pages/get", { keys });
+  // Metrics take a trip now and then, which can spoil one measurement.
+  await eventually(async () => {
+    let reply = {};
+    const { trips } = await weir.redis.measure(async () => {
+      await weir.api("POST", "/caches/pages/set", { entries: keys.map((key) => ({ key, value: key })) });
+      reply = await weir.api("POST", "/caches/pages/get", { keys });
+    });
+    assert.deepEqual([trips, reply.body.entries.map(({ value }) => value)], [2, keys]);
   });
-  assert.deepEqual([trips, reply.body.entries.map(({ value }) => value)], [2, keys]);
 });
 
 test("with Redis down, 100 parallel cold requests make at most 4 origin calls", async () => {

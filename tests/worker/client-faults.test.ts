@@ -1,6 +1,7 @@
 // The client when the network between it and Weir fails, and when Redis does.
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { connect } from "../../npm/client/index.js";
 import { listen, readBody } from "../../npm/local/http.ts";
 import { API_KEY, eventually, startWeir } from "./support/weir.ts";
@@ -10,6 +11,8 @@ limits.api = { limit = 10, per = "1h" }
 counters.views = {}
 queues.mail = {}
 queues.chores = {}
+queues.answered = {}
+queues.abandoned = { backoff = "1h" }
 topics.posts = {}
 topics.news = {}
 caches.queries = { ttl = "1h" }
@@ -90,6 +93,52 @@ test("connect names what is wrong with its options", async () => {
 test("remember computes when Weir cannot be reached", async () => {
   mishaps.push(lose, lose, lose);
   assert.equal(await weir.remember("queries", "unreached", () => 7), 7);
+});
+
+test("work sends an ack until it arrives, and goes on after a 500", async () => {
+  await direct.enqueue("answered", { payload: 1 });
+  const [stop, errors] = [new AbortController(), []];
+  const handle = () => {
+    server.redis.fail("down", { times: 2 });
+    stop.abort();
+  };
+  const once = connect({ url: server.url(), key: API_KEY, retries: 0 });
+  await once.work("answered", handle, { signal: stop.signal, onError: assert.fail });
+  server.redis.heal();
+  assert.equal((await direct.getDepths("answered")).leased, 0);
+
+  const later = new AbortController();
+  mishaps.push((response) => response.writeHead(500).end());
+  const onError = (error) => errors.push(error.status) && later.abort();
+  await connect({ url: proxy.url, key: API_KEY, retries: 0 }).work("answered", assert.fail, {
+    wait_ms: 0,
+    signal: later.signal,
+    onError,
+  });
+  assert.deepEqual(errors, [500]);
+});
+
+test("work does not acknowledge a job that stopped for a lost lease", async () => {
+  await direct.enqueue("abandoned", { payload: 1 });
+  const [stop, errors] = [new AbortController(), []];
+  const stopWhenTold = async ({ signal }) => {
+    stop.abort();
+    mishaps.push(...Array(20).fill(lose));
+    await new Promise((resolve) => signal.addEventListener("abort", resolve));
+    mishaps.length = 0;
+  };
+  await weir.work("abandoned", stopWhenTold, { lease_ms: 600, signal: stop.signal, onError: (e) => errors.push(e) });
+  assert.match(errors[0].message, /was lost/);
+  const { ready, delayed, leased } = await direct.getDepths("abandoned");
+  assert.equal(ready + delayed + leased, 1);
+});
+
+test("a renewal that stalls is followed by another", async () => {
+  const outlast = async () => {
+    mishaps.push(() => {});
+    await sleep(12_500);
+  };
+  await weir.withLock("stalled", outlast, { ttl_ms: 12_000 });
 });
 
 test("through a Redis outage a lock is given up, remember computes, and the loops carry on", async (t) => {

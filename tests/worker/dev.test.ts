@@ -11,7 +11,7 @@ import { askWrangler } from "../../npm/lib/wrangler.ts";
 import { Front } from "../../npm/local/front/index.ts";
 import { run, startDev, succeed, WEIR } from "./support/command.ts";
 import { startOrigin } from "./support/origin.ts";
-import { tour } from "./support/tour.ts";
+import { raiseTimeout, tour } from "./support/tour.ts";
 import { eventually } from "./support/weir.ts";
 
 const DEV = packaged("scripts/dev");
@@ -32,6 +32,7 @@ test("scripts/dev serves the demo, passes its own diagnosis, and leaves nothing 
   // A copy, so that the developer's own .dev.vars plays no part.
   const cwd = scratch();
   await succeed(["cp", packaged("weir.toml"), cwd]);
+  raiseTimeout(cwd);
   const dev = await startDev(t, [DEV, "--config", "weir.toml"], { cwd });
   await tour(dev);
   assert.match(await succeed([...WEIR, "doctor", dev.url], { cwd }), /^ok +\S*redis/im);

@@ -196,12 +196,14 @@ test("through all of that, nothing acknowledged was lost and nothing was doubled
   }
 });
 
-test("Redis comes back empty", () => {
+test("Redis comes back empty", async () => {
   const isHeavy = ({ call }) => /rankings|snapshots/.test(call);
-  return sweep(
+  await sweep(
     () => weir.redis.wipe(),
     (row) => (isHeavy(row) ? "200!|200" : row.well),
   );
+  // The next test would cut short the restore of the plans that the last wipe has started.
+  await eventually(async () => (await weir.redis.call("KEYS", "weir:plans:*")).length === 16);
 });
 
 test("Redis and D1 are both down", async (t) => {

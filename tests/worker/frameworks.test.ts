@@ -14,6 +14,7 @@ import { listen } from "../../npm/local/http.ts";
 import manifest from "../../package.json" with { type: "json" };
 import { start, startDev, succeed } from "./support/command.ts";
 import { tarball } from "./support/tarball.ts";
+import { raiseTimeout } from "./support/tour.ts";
 import { eventually } from "./support/weir.ts";
 
 const TOOLS = ["typescript@7.1.2", `wrangler@${manifest.dependencies.wrangler}`];
@@ -51,7 +52,9 @@ async function newProject(framework: string, template: string, packages: string[
   const date = String(wranglerSettings().compatibility_date);
   edit("wrangler.jsonc", ["<WORKER_NAME>", "blog"], ["<COMPATIBILITY_DATE>", date]);
   await run("npm", "install", ...QUIETLY, ...TOOLS, ...packages, weirPackage);
-  return { cwd, options, edit, run, advice: await run("weir", "init") };
+  const advice = await run("weir", "init");
+  raiseTimeout(cwd);
+  return { cwd, options, edit, run, advice };
 }
 
 /** The imports that `weir init` told the user to add. */

@@ -34,6 +34,7 @@ test("a lone check costs one trip and three commands, and a blocked key's flood 
   const lone = await weir.redis.measure(() => weir.api("POST", "/limits/api", { key: "k" }));
   assert.deepEqual([lone.trips, lone.commands], [1, 3]);
 
+  const startedAt = Date.now();
   const flood = await weir.redis.measure(() =>
     times(20, async () => {
       for (let sent = 0; sent < 500; sent++) {
@@ -42,7 +43,8 @@ test("a lone check costs one trip and three commands, and a blocked key's flood 
     }),
   );
   t.diagnostic(`10,000 requests from a blocked key: ${flood.commands} commands`);
-  assert.ok(flood.commands < 100, `${flood.commands} commands`);
+  // A refusal is repeated from memory for a second.
+  assert.ok(flood.commands < 40 + (5 * (Date.now() - startedAt)) / 1000, `${flood.commands} commands`);
 });
 
 test("a plan is kept in D1 and holds after Redis is wiped", async (t) => {

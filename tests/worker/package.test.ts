@@ -7,7 +7,7 @@ import { packaged } from "../../npm/lib/paths.ts";
 import { scratch } from "../../npm/lib/scratch.ts";
 import { run, startDev, succeed } from "./support/command.ts";
 import { tarball } from "./support/tarball.ts";
-import { tour } from "./support/tour.ts";
+import { raiseTimeout, tour } from "./support/tour.ts";
 
 const cwd = scratch({ "package.json": "{}" });
 const bin = scratch();
@@ -49,6 +49,7 @@ test("a project that version 0.1.0's init wrote still runs and deploys", async (
   renameSync(join(project.cwd, "dev.vars"), join(project.cwd, ".dev.vars"));
   symlinkSync(join(cwd, "node_modules"), join(project.cwd, "node_modules"));
   assert.ok(existsSync(join(project.cwd, "node_modules/weir/docs/weir.schema.json")));
+  raiseTimeout(project.cwd);
   await tour(await startDev(t, [weir, "dev"], project));
   assert.match(await succeed([weir, "deploy", "--dry-run"], project), /Total Upload/);
 });
@@ -59,6 +60,7 @@ test("check says which route a URL meets", async () => {
 });
 
 test("dev gives a limited, cached, counted page and a ranking", async (t) => {
+  raiseTimeout(cwd);
   const dev = await startDev(t, [weir, "dev"], user);
   await tour(dev);
   assert.match(await succeed([weir, "doctor", dev.url], user), /^ok /m);

@@ -105,7 +105,7 @@ test(`without faults each of ${JOBS} jobs is delivered once`, async (t) => {
 });
 
 test(`through crashes, stalls, lost replies, an outage and a wipe, each of ${JOBS} jobs ends done or dead`, async (t) => {
-  const config = `[queues.q]\nlease = "${LEASE_MS}ms"\nattempts = 4\nbackoff = "20ms"`;
+  const config = `redis.timeout = "500ms"\n[queues.q]\nlease = "${LEASE_MS}ms"\nattempts = 4\nbackoff = "20ms"`;
   const weir = await startWeir({ config, isolates: 4 }, t);
   let trip = 0;
   const loseReplies = () => weir.redis.fail("lose-reply", { when: () => chance("trip", trip++) < 0.05 });

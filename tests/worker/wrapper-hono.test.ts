@@ -9,6 +9,7 @@ import { API_KEY } from "./support/weir.ts";
 
 const app = await startApp({
   config: `
+    redis.timeout = "5s"
     limits.api = { limit = 2, per = "1h" }
     limits.tokens = { limit = 10, per = "1h", plans = { pro = 20 } }`,
   source: `

@@ -60,10 +60,10 @@ export const cases = {
 
   async "withLock renews its lock, and keeps others out meanwhile"(weir) {
     const outlast = async () => {
-      await sleep(2000);
+      await sleep(4500);
       await assert.rejects(weir.withLock("long", assert.fail, { wait_ms: 0 }), { status: 409, message: /is taken/ });
     };
-    await weir.withLock("long", outlast, { ttl_ms: 1500 });
+    await weir.withLock("long", outlast, { ttl_ms: 4000 });
   },
 
   async "withLock tells the function, and then its caller, of a lost lock"(weir) {
@@ -107,10 +107,10 @@ export const cases = {
     await weir.enqueue("slow", { payload: 1 });
     const stolen = [];
     const outlast = async () => {
-      await sleep(2000);
+      await sleep(4500);
       stolen.push((await weir.claimJobs("slow")).jobs);
     };
-    await weir.work("slow", outlast, { lease_ms: 1500, drain: true });
+    await weir.work("slow", outlast, { lease_ms: 4000, drain: true });
     assert.deepEqual(stolen, [[]]);
   },
 

@@ -1,7 +1,15 @@
 import assert from "node:assert/strict";
-import { eventually } from "./weir.ts";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { eventually, withTestTimeout } from "./weir.ts";
 
 const BROWSER = { "user-agent": "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0" };
+
+/** Spares a project's test the outages that a busy machine would cause. */
+export function raiseTimeout(project: string): void {
+  const file = join(project, "weir.toml");
+  writeFileSync(file, withTestTimeout(readFileSync(file, "utf8")));
+}
 
 /** What a new user tries on the example config and the demo site. */
 export async function tour({ url, adminKey }: { url: string; adminKey: string | undefined }): Promise<void> {

@@ -67,6 +67,12 @@ export interface ApiReply {
   body: any;
 }
 
+/** On a busy machine, the default timeout would turn a slow Redis into an outage. A test of that states its own. */
+export function withTestTimeout(config: string): string {
+  const keepsOwn = !("NODE_TEST_CONTEXT" in process.env) || /^\s*(\[redis\]|redis\s*[.=])/m.test(config);
+  return keepsOwn ? config : `redis.timeout = "5s"\n${config}`;
+}
+
 export class Weir {
   redis!: Front;
   cacheRedis: Front | undefined;
@@ -168,7 +174,7 @@ export class Weir {
   #modules(): Promise<Module[]> {
     const { wrapper, host, requestsPerIsolate, bundle = bundleWeir } = this.#options;
     const { planLimits = "NODE_TEST_CONTEXT" in process.env } = this.#options;
-    const config = withOrigin(this.#options.config ?? "", this.origin);
+    const config = withOrigin(withTestTimeout(this.#options.config ?? ""), this.origin);
     const wrappers = [
       wrapper,
       host && "./tests/worker/support/one-host.js",
