@@ -17,3 +17,6 @@ CREATE TABLE cache_outbox (
   path TEXT NOT NULL,
   PRIMARY KEY (cache, path)
 ) STRICT, WITHOUT ROWID;
+
+-- Cron looks at the topics' backlog each minute of an outage, and must not read all of it.
+CREATE INDEX topic_backlog_topic ON topic_backlog (topic, position);

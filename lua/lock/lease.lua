@@ -86,6 +86,8 @@ local function handle(request)
   elseif is_held then
     if request.waiters then
       batch.call("SET", request.waiters, "1", "PX", KEEP_WAITERS_MS)
+      -- For a release later in this call.
+      batch.strings()[request.waiters] = "1"
     end
     return reply("busy", lock)
   else

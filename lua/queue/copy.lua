@@ -38,13 +38,19 @@ local function read_ahead(queue, request)
   end
 end
 
+local function is_passed_over(queue, request, job)
+  local would_wait = request.is_due_only and job.after ~= "0" and not queue.finished:get(job.after)
+  return would_wait and store.used_bytes(queue) >= queue.max_bytes * excess.OVERDRAFT_IF_BLOCKED
+end
+
 -- Returns how many it added, and the id of the first that it left in D1.
 local function add_missing(queue, request)
   local max_bytes = queue.max_bytes * (request.is_due_only and excess.OVERDRAFT or 1)
   local is_in_turn = request.is_due_only or not excess.exists(queue) or request.after <= queue.counters.excess_after
   local added = 0
   for _, job in ipairs(request.jobs) do
-    if not jobs.get(queue, job.id) and not jobs.finishing_attempt(queue, job.id) then
+    local is_missing = not jobs.get(queue, job.id) and not jobs.finishing_attempt(queue, job.id)
+    if is_missing and not is_passed_over(queue, request, job) then
       if not is_in_turn or store.used_bytes(queue) >= max_bytes then
         return added, tonumber(job.id)
       end

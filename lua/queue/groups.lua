@@ -13,7 +13,7 @@ do
       local change = changes[string.sub(member, 1, length)]
       if change then
         change.count = change.count + 1
-        if queue.blocked:get(member) and member < (change.first or "~") then
+        if queue.blocked:get(member) and (not change.first or member < change.first) then
           change.first = member
         end
       end
@@ -27,7 +27,7 @@ do
       -- ":" sorts after every digit.
       local from, to, count = "[" .. group, "(" .. group .. ":", batch.integer(change.count + 1)
       for _, member in ipairs(batch.call("ZRANGEBYLEX", queue.blocked.key, from, to, "LIMIT", "0", count)) do
-        if not queue.blocked.pending[member] and member < (first or "~") then
+        if not queue.blocked.pending[member] and (not first or member < first) then
           first = member
         end
       end

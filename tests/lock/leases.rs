@@ -136,3 +136,14 @@ fn a_waiter_sleeps_until_the_lock_is_released() {
     assert_eq!((release(&weir, "k", "a"), waiting.wait().status), (200, 200));
     assert!(world.now() - START < 25_350);
 }
+
+#[test]
+fn a_waiter_hears_of_a_release_in_its_own_trip() {
+    let world = World::new("");
+    let weir = world.isolate();
+    weir.api("POST", "/locks", json!({ "key": "k", "owner": "a", "ttl_ms": 600_000 }));
+    let waiter = json!({ "key": "k", "ttl_ms": 1000, "wait_ms": 5000 });
+    let waiting = weir.start(Sent::api("POST", "/locks", waiter));
+    assert_eq!((release(&weir, "k", "a"), waiting.wait().status), (200, 200));
+    assert!(world.now() - START < 1000);
+}

@@ -93,6 +93,23 @@ fn an_idle_queue_costs_next_to_nothing() {
 }
 
 #[test]
+fn a_dead_letter_does_not_make_cron_dear() {
+    let queue = Queue::new("");
+    queue.add_numbers(0..1);
+    queue.bury(&queue.claim_one());
+    let mut commands = 0;
+    for minute in 0..120 {
+        if minute % 5 == 0 {
+            queue.add_numbers(0..1);
+            queue.drain();
+        }
+        queue.world.advance(MINUTE);
+        commands += spent(&queue, || drop(queue.upkeep()))[1];
+    }
+    assert!(commands < 120 * 5, "{commands}");
+}
+
+#[test]
 fn finished_jobs_leave_only_counters_and_the_reserve_behind() {
     both_kinds("", |queue| {
         let job = |n: u64| json!({ "payload": n, "unique": n.to_string(), "group": "g" });

@@ -68,6 +68,33 @@ fn delayed_jobs_that_fill_the_room_hold_up_no_job_that_is_due() {
     assert_eq!(queue.drain().as_array().unwrap().len(), 80);
 }
 
+fn in_group(group: &str, n: u64) -> Value {
+    json!({ "payload": [n, "x".repeat(20_000)], "group": group })
+}
+
+#[test]
+fn a_group_that_fills_the_room_still_gets_its_first_job_from_d1() {
+    let queue = Queue::new(SMALL);
+    queue.world.fail_redis(Fault::Fail);
+    queue.add(in_group("g", 0));
+    queue.heal();
+    queue.add((1..100).map(|n| in_group("g", n)).collect());
+    assert!(queue.claim(1).is_empty());
+    queue.upkeep();
+    assert_eq!(drained_numbers(&queue), numbers(0..100));
+}
+
+#[test]
+fn a_stalled_group_that_fills_the_room_holds_up_no_other() {
+    let queue = Queue::new(SMALL);
+    queue.add(json!({ "payload": [0], "group": "stalled", "delay_ms": 600 * MINUTE }));
+    queue.add((1..100).map(|n| in_group("stalled", n)).collect());
+    queue.add(in_group("other", 100));
+    assert_eq!(drained_numbers(&queue), json!([100]));
+    queue.world.advance(600 * MINUTE);
+    assert_eq!(drained_numbers(&queue), numbers(0..100));
+}
+
 #[test]
 fn a_redis_that_jobs_have_filled_drains() {
     for (at_once, bytes, megabytes) in [(20, 100_000, 16), (100, 1000, 4)] {

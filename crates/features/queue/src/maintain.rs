@@ -129,22 +129,23 @@ impl Chores {
         self.cursor < self.last_id || self.to_fetch.is_some() || !self.to_forget.is_empty()
     }
 
-    /// One command says whether the queue needs the dozen of an inspection.
+    /// One command says whether the queue needs an inspection.
     async fn check(&mut self, cx: &Context, is_forced: bool) -> Result<(), StoreError> {
         let (cursor, quiet_until) = self.queue.read_cron_state(cx).await?;
         self.cursor = cursor;
         if is_forced || cursor < self.last_id || quiet_until.is_some_and(|time| time <= cx.now()) {
-            self.inspect(cx).await?;
+            self.inspect(cx, is_forced).await?;
         }
         Ok(())
     }
 
-    async fn inspect(&mut self, cx: &Context) -> Result<(), StoreError> {
-        let found = self.queue.run_maintain(cx, &std::mem::take(&mut self.to_forget)).await?;
+    async fn inspect(&mut self, cx: &Context, is_forced: bool) -> Result<(), StoreError> {
+        let found =
+            self.queue.run_maintain(cx, is_forced, &std::mem::take(&mut self.to_forget)).await?;
         (self.cursor, self.to_forget) = (found.cursor, found.to_forget);
         self.may_push |= found.is_ready;
-        if !found.has_room {
-            (self.last_id, self.to_fetch) = (0, found.to_fetch);
+        if let Some(restore_until) = found.restore_until {
+            (self.last_id, self.to_fetch) = (self.last_id.min(restore_until), found.to_fetch);
         }
         Ok(())
     }
@@ -164,7 +165,7 @@ impl Chores {
             }
         }
         if !self.to_forget.is_empty() && cx.can_afford(1) {
-            self.inspect(cx).await?;
+            self.inspect(cx, false).await?;
         }
         Ok(())
     }

@@ -29,7 +29,14 @@ const OLDEST: &str = "
 
 const DROP: &str = "DELETE FROM topic_backlog WHERE position IN (SELECT value FROM json_each(?1))";
 
-const BACKLOGGED_TOPICS: &str = "SELECT DISTINCT topic FROM topic_backlog";
+// It steps from each topic to the next, where DISTINCT would read every row.
+const BACKLOGGED_TOPICS: &str = "
+    WITH RECURSIVE names (name) AS (
+      VALUES ('')
+      UNION ALL
+      SELECT (SELECT min(topic) FROM topic_backlog WHERE topic > name) FROM names WHERE name IS NOT NULL
+    )
+    SELECT name AS topic FROM names WHERE name != ''";
 
 args! {
     struct PublishRequest<'a> {

@@ -78,6 +78,7 @@ args! {
 
     pub(crate) struct MaintainRequest<'a> {
         pub is_pushed: bool,
+        pub is_forced: bool,
         pub to_forget: &'a [u64],
     }
 }
@@ -145,8 +146,8 @@ pub(crate) struct DeadJob {
 #[derive(Deserialize)]
 pub(crate) struct Inspected {
     pub cursor: u64,
-    #[serde(deserialize_with = "flag")]
-    pub has_room: bool,
+    /// Set while Redis has no room for the jobs after this id.
+    pub restore_until: Option<u64>,
     pub to_fetch: Option<IdRange>,
     #[serde(deserialize_with = "flag")]
     pub is_ready: bool,

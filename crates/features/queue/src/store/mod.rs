@@ -241,9 +241,10 @@ impl Queue {
     pub(crate) async fn run_maintain(
         self,
         cx: &Context,
+        is_forced: bool,
         to_forget: &[u64],
     ) -> Result<Inspected, StoreError> {
-        let request = MaintainRequest { is_pushed: self.push.is_some(), to_forget };
+        let request = MaintainRequest { is_pushed: self.push.is_some(), is_forced, to_forget };
         let ran = self.run(cx, self.op(&MAINTAIN).arg(request).weighing(Op::MAX_WEIGHT)).await?;
         Ok(ran.recorded.map(|()| ran.result)?)
     }
