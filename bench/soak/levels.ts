@@ -18,6 +18,8 @@ const SETTLED_AFTER_SECONDS = 400;
 const MAX_GROWTH = 1.25;
 /** Only state that still has work in it may stay for ever. */
 const PERMANENT_KEY = /^weir:(counters(:order|:log|:marks)?|queue:\w+:[a-z]+|topic:\w+(:state)?)$/;
+/** If the reply to its first line is lost, it has no expiry until its next fold, which also bounds its size. */
+const WRITE_LOG = /^weir:cache-budget:.*:write_log$/;
 const RECEIPT = /^weir:topic:\w+:request:/;
 const MAX_RECEIPT_LIFE_MS = 24 * 3_600_000;
 
@@ -44,7 +46,7 @@ export async function checkLevels(run: Run, levels: Level[], largeBodies = false
   const checkExpiry = async (key: string) => {
     const life = Number(await run.weir.redis.call("PTTL", key));
     const isBounded = life !== -1 && (!RECEIPT.test(key) || life <= MAX_RECEIPT_LIFE_MS);
-    run.check("keys expire", isBounded || PERMANENT_KEY.test(key), { key, life });
+    run.check("keys expire", isBounded || PERMANENT_KEY.test(key) || WRITE_LOG.test(key), { key, life });
   };
   await Promise.all(keys.map(checkExpiry));
 }
