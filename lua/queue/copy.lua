@@ -38,9 +38,17 @@ local function read_ahead(queue, request)
   end
 end
 
+local function is_group_moving(queue, job)
+  local turn = queue.state:get("g:" .. job.group)
+  local head = turn and turn ~= jobs.NONE and jobs.get(queue, turn)
+  return head and (head.stage == jobs.LEASED or head.at <= jobs.clock(queue))
+end
+
 local function is_passed_over(queue, request, job)
-  local would_wait = request.is_due_only and job.after ~= "0" and not queue.finished:get(job.after)
-  return would_wait and store.used_bytes(queue) >= queue.max_bytes * excess.OVERDRAFT_IF_BLOCKED
+  local has_predecessor = request.is_due_only and job.after ~= "0" and not queue.finished:get(job.after)
+  return has_predecessor
+    and store.used_bytes(queue) >= queue.max_bytes * excess.OVERDRAFT_IF_STALLED
+    and not is_group_moving(queue, job)
 end
 
 -- Returns how many it added, and the id of the first that it left in D1.

@@ -31,9 +31,18 @@ export async function work(weir, queue, handle, options = {}) {
       (await weir.extendJobs(queue, { receipt, lease_ms }, { signal })).outcome === "extended";
     try {
       await whileRenewing({ what: `the lease of job ${id}`, lease_ms, renew }, async (signal) => {
-        await handle({ id, attempt, payload: /** @type {Payload} */ (payload), signal });
-        // The function may have returned only because it was told to stop.
-        signal.throwIfAborted();
+        let isWatched = false;
+        await handle({
+          id,
+          attempt,
+          payload: /** @type {Payload} */ (payload),
+          get signal() {
+            isWatched = true;
+            return signal;
+          },
+        });
+        // A function that watches the signal may have returned only because it was told to stop.
+        if (isWatched) signal.throwIfAborted();
       });
     } catch (error) {
       onError(error);

@@ -92,6 +92,8 @@ fn a_key_is_hidden_until_a_visitor_without_credentials_is_served_and_then_counts
         );
         let badge = isolate.send(Sent::get("/_weir/v1/counters/views/badge.svg?key=draft"));
         assert!(badge.text().contains(">0</text>"));
+        // As an import of a backup does.
+        isolate.api("PUT", "/counters/views", json!({ "key": "draft", "value": 5 }));
         flush(&isolate);
         world.advance(MINUTE);
     }

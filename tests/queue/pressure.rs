@@ -89,8 +89,8 @@ fn a_stalled_group_that_fills_the_room_holds_up_no_other() {
     let queue = Queue::new(SMALL);
     queue.add(json!({ "payload": [0], "group": "stalled", "delay_ms": 600 * MINUTE }));
     queue.add((1..100).map(|n| in_group("stalled", n)).collect());
-    queue.add(in_group("other", 100));
-    assert_eq!(drained_numbers(&queue), json!([100]));
+    queue.add((100..120).map(|n| in_group("other", n)).collect());
+    assert_eq!(drained_numbers(&queue), numbers(100..120));
     queue.world.advance(600 * MINUTE);
     assert_eq!(drained_numbers(&queue), numbers(0..100));
 }

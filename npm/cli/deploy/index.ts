@@ -96,9 +96,10 @@ export async function run(args: string[]): Promise<void> {
   // A Worker that is older than its use of Weir has no WEIR_SECRET either.
   if (!deployed.includes("WEIR_SECRET") && !values["skip-doctor"]) await proveBeforeFirstDeploy(secrets);
 
-  // The tables must be there before the code that reads them.
+  // The tables must be there before the code that reads them. Without --force, wrangler would ask, and
+  // report success after a "no".
   await ensureDatabase(database, worker, project);
-  await runWrangler(["d1", "migrations", "apply", database.binding, "--remote", ...project]);
+  await runWrangler(["d1", "migrations", "apply", database.binding, "--remote", "--force", ...project]);
   // Upload what was checked: wrangler would read an empty line of the file as a secret to be blanked.
   const upload = hasFile ? ["--secrets-file", join(scratch({ secrets: JSON.stringify(fresh) }), "secrets")] : [];
   await runWrangler([...deploy, ...upload]).catch(explainFailure);

@@ -93,7 +93,7 @@ const COMPACT: &str = "
 const SET_TOTALS: &str = "
     INSERT INTO counter_totals (counter, key, total, batch, batch_total, batch_hours, changed_at)
     SELECT value ->> 0, value ->> 1, value ->> 2, '', 0, '{}', ?3 FROM json_each(?1) WHERE true
-    ON CONFLICT DO UPDATE SET total = excluded.total, changed_at = ?3, is_private = 0 WHERE version <= ?2";
+    ON CONFLICT DO UPDATE SET total = excluded.total, changed_at = ?3 WHERE version <= ?2";
 
 const NOTE_ERASE: &str = "UPDATE counter_flush_state SET erased_at = max(erased_at, ?1)";
 const ERASE_TOTAL: &str = "DELETE FROM counter_totals WHERE counter = ?1 AND key = ?2";
