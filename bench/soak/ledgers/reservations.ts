@@ -34,10 +34,22 @@ export function open(run: Run): Ledger {
   const settle = (reservation: string, cost?: number) =>
     run.client.api("POST", "/reservations/settle", { reservation, cost });
   let budgets = 0;
+  /**
+   * Keys are used again once their charges have ended. Isolates remember 10,000 keys, and Redis keeps an unsettled one
+   * for a day, so ever new keys would grow for hours and hide a leak.
+   */
+  const spare: { key: string; freeAt: number }[] = [];
+
+  async function* spendAnyBudget(): AsyncGenerator<void> {
+    const isFree = (spare[0]?.freeAt ?? Number.POSITIVE_INFINITY) < Date.now();
+    const key = (isFree ? spare.shift()?.key : undefined) ?? String(budgets++);
+    yield* spendBudget(key);
+    spare.push({ key, freeAt: Date.now() + 1.5 * BUDGET_MS });
+  }
 
   /** Reserves twice, settles each twice, and looks. It pauses so that no call makes over two requests. */
-  async function* spendBudget(): AsyncGenerator<void> {
-    const [key, startedAt] = [String(budgets++), Date.now()];
+  async function* spendBudget(key: string): AsyncGenerator<void> {
+    const startedAt = Date.now();
     const reserve = () => run.client.api("POST", "/limits/budget", { key, cost: 1000, reserve: true });
     let expected = BUDGET;
     for (const reply of await Promise.all([reserve(), reserve()])) {
@@ -57,7 +69,7 @@ export function open(run: Run): Ledger {
   const paused: AsyncGenerator<void>[] = [];
 
   async function resumeBudget(): Promise<void> {
-    const spending = paused.pop() ?? spendBudget();
+    const spending = paused.pop() ?? spendAnyBudget();
     if (!(await spending.next()).done) paused.push(spending);
   }
 
