@@ -46,7 +46,7 @@ type Options = ReturnType<typeof parseOptions>;
 /** Yields how many keys each step changed. */
 async function* setTotals({ api, counterPath, file, "dry-run": dryRun }: Options): AsyncGenerator<number> {
   for await (const batch of inBatches(readTotals(file))) {
-    const totals = batch.map(({ key, total }) => ({ key, value: total }));
+    const totals = batch.map((row) => ({ key: row.key, value: row.total, private: row.private }));
     if (dryRun) console.log(totals.map(({ key, value }) => `set ${JSON.stringify(key)} to ${value}`).join("\n"));
     else await api.call("PUT", counterPath, totals);
     yield batch.length;
@@ -54,9 +54,10 @@ async function* setTotals({ api, counterPath, file, "dry-run": dryRun }: Options
 }
 
 async function* mergePages({ api, counterPath, file, ...options }: Options): AsyncGenerator<number> {
-  for await (const { key } of readTotals(file)) {
+  for await (const { key, private: isPrivate } of readTotals(file)) {
     const page = pageKey(key, options["lower-case"]);
-    if (page === key) continue;
+    // A merge adds to the new key, which would make a private page public.
+    if (page === key || isPrivate) continue;
     if (options["dry-run"]) console.log(`merge ${JSON.stringify(key)} into ${JSON.stringify(page)}`);
     else await moveTotal(api, counterPath, key, page);
     yield 1;

@@ -92,7 +92,7 @@ fn a_key_is_hidden_until_a_visitor_without_credentials_is_served_and_then_counts
         );
         let badge = isolate.send(Sent::get("/_weir/v1/counters/views/badge.svg?key=draft"));
         assert!(badge.text().contains(">0</text>"));
-        // As an import of a backup does.
+        // A correction must not show the key.
         isolate.api("PUT", "/counters/views", json!({ "key": "draft", "value": 5 }));
         flush(&isolate);
         world.advance(MINUTE);
@@ -114,6 +114,26 @@ fn a_key_is_hidden_until_a_visitor_without_credentials_is_served_and_then_counts
         (keyless(), keyless_total(&isolate, "views", "draft")),
         (json!([["draft", 7], ["a", 2]]), json!(7))
     );
+}
+
+#[test]
+fn totals_that_are_copied_to_another_counter_keep_their_private_keys_hidden() {
+    let world = World::new(CONFIG);
+    let isolate = world.isolate();
+    isolate.send(Sent::get("/posts/draft").header("cookie", "session=1"));
+    isolate.send(Sent::get("/posts/a"));
+    let keys = isolate.api("GET", "/counters/views/keys", Value::Null).json()["keys"].take();
+    assert_eq!(
+        keys,
+        json!([{ "key": "a", "total": 1 }, { "key": "draft", "total": 1, "private": true }])
+    );
+    let copy = |item: &Value| json!({ "key": item["key"], "value": 1, "private": item["private"] });
+    isolate.api("PUT", "/counters/once", keys.as_array().unwrap().iter().map(copy).collect());
+    let shown = || ["a", "draft"].map(|key| keyless_total(&world.isolate(), "once", key));
+    assert_eq!(shown(), [1, 0]);
+
+    isolate.api("PUT", "/counters/once", json!({ "key": "draft", "value": 2, "private": false }));
+    assert_eq!(shown(), [1, 2]);
 }
 
 #[test]

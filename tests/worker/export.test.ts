@@ -36,7 +36,7 @@ const TOTALS = AWKWARD_KEYS.map((key, index) => ({ key, total: [0, -3, 123456789
 
 const save = (contents) => join(scratch({ file: contents }), "file");
 const written = (totals, format) => text(writeTotals([totals], format));
-const read = (contents) => Array.fromAsync(readTotals(save(contents)), ({ key, total }) => ({ key, total }));
+const read = (contents) => Array.fromAsync(readTotals(save(contents)), ({ line, ...row }) => row);
 
 function weirCommand(args, files = {}) {
   const cwd = scratch(files);
@@ -53,6 +53,7 @@ test("any keys and totals come back as they were written", async () => {
   const random = Array.from({ length: 3000 }, () => ({
     key: Array.from({ length: 1 + draw(5) }, () => characters[draw(characters.length)]).join(""),
     total: (draw(2000) - 1000) * 10 ** draw(13),
+    ...(draw(4) === 0 && { private: true }),
   }));
   for (const format of ["csv", "jsonl"]) {
     for (const totals of [TOTALS, random, []]) assert.deepEqual(await read(await written(totals, format)), totals);
@@ -64,8 +65,8 @@ test("in CSV, only paths and plain words go without an apostrophe", async () => 
   const bare = rows.map(([key]) => key).filter((key) => !key.startsWith("'"));
   assert.deepEqual(bare, ["/about", "café", "a,b", "key", "日本語"]);
   assert.deepEqual(rows.slice(1, 3), [
-    ["café", "-3"],
-    ["'007", "'123456789012"],
+    ["café", "-3", ""],
+    ["'007", "'123456789012", ""],
   ]);
 });
 
@@ -98,6 +99,7 @@ test("a file that cannot be read for certain is refused, with the line and the c
     ['key,total\n/a,"1,234"', /:2: the total "1,234" is not a whole number/],
     ["key;total\n/a;1.000", /:2: the total "1.000" is not a whole number/],
     ["key,total\n/a,1,234", /:2: the row has more cells than the header/],
+    ["key,total,private\n/a,1,234", /:2: "private" must be yes, no or empty, not "234"/],
     ["key,total\n/a,1.23457E+11", /:2: .* was rounded by a spreadsheet/],
     ["key,total\n/a", /:2: the total "" is not/],
     ["key,total\n/a,5\nTotal,5", /:3: this looks like a row of sums/],
@@ -127,7 +129,7 @@ test("a page's key is decoded, in NFC, and has no trailing slash", () => {
 });
 
 test("import", async (t) => {
-  const weir = await startWeir({ config: "[counters.views]\n[counters.pages]" }, t);
+  const weir = await startWeir({ config: "[counters.views]\n[counters.pages]\n[counters.restored]" }, t);
   const totalsOf = async (counter, keys) => {
     const query = new URLSearchParams(keys.map((key) => ["key", key]));
     const { values } = (await weir.api("GET", `/counters/${counter}?${query}`)).body;
@@ -150,6 +152,13 @@ test("import", async (t) => {
     assert.deepEqual([code, /Imported 2,127 of 2,127 keys\n$/.test(stderr)], [0, true], stderr);
     const expected = [2099, ...TOTALS.map(({ total }) => total)];
     assert.deepEqual(await totalsOf("views", ["/filler/2099", ...AWKWARD_KEYS]), expected);
+  });
+
+  await t.test("keeps a private key private, also in a merge", async () => {
+    const file = "\ufeffkey,total,private\r\n/Draft,3,yes\r\n/about,5,\r\n";
+    await importFile("restored", file);
+    await importFile("restored", file, "--merge-pages", "--lower-case");
+    assert.equal((await weirCommand(["export", weir.url(), "restored"])).stdout, file);
   });
 
   await t.test("names a counter that does not exist", async () => {

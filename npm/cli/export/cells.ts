@@ -48,3 +48,11 @@ export function totalIn(cell: string): number {
   }
   return Number(digits);
 }
+
+export function privateIn(cell: string): { private?: boolean } {
+  const word = cell.trim().toLowerCase();
+  if (word === "") return {};
+  if (["yes", "true", "1"].includes(word)) return { private: true };
+  if (["no", "false", "0"].includes(word)) return { private: false };
+  throw new Failure(`"private" must be yes, no or empty, not ${JSON.stringify(cell)}`);
+}

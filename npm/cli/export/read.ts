@@ -4,7 +4,7 @@ import { pipeline } from "node:stream";
 import { CsvError, parse } from "csv-parse";
 import { Failure } from "../../lib/failure.ts";
 import { splitLines } from "../../lib/lines.ts";
-import { keyIn, totalIn } from "./cells.ts";
+import { keyIn, privateIn, totalIn } from "./cells.ts";
 import type { Total } from "./write.ts";
 
 export interface Row extends Total {
@@ -41,11 +41,12 @@ async function* readLines(path: string): AsyncGenerator<{ line: number; text: st
 /** Checks a row, and adds its place to what is wrong with it. */
 function rowAt(path: string, line: number, read: () => Total): Row {
   try {
-    const { key, total } = read();
+    const row = read();
+    const { key } = row;
     if (key === "") throw new Failure("the key is empty");
     if (!key.isWellFormed()) throw new Failure("the key is not Unicode text");
     if (Buffer.byteLength(key) > MOST_KEY_BYTES) throw new Failure(`the key is over ${MOST_KEY_BYTES} bytes`);
-    return { key, total, line };
+    return { ...row, line };
   } catch (error) {
     if (error instanceof SyntaxError) throw new Failure(`${path}:${line}: not a JSON object: put one on each line`);
     throw error instanceof Failure ? new Failure(`${path}:${line}: ${error.message}`) : error;
@@ -57,13 +58,14 @@ function parseJsonLine(text: string): Total {
   const digits = (_: string, value: unknown, context?: { source?: string }) =>
     typeof value === "number" ? context?.source : value;
   const entries = Object.entries(JSON.parse(text, digits) ?? {});
+  const valuesOf = (names: string[]) =>
+    entries.filter(([name]) => names.includes(name.trim().toLowerCase())).map(([, value]) => value);
   const field = (names: string[]) => {
-    const found = entries.filter(([name]) => names.includes(name.trim().toLowerCase()));
-    const value = found[0]?.[1];
-    if (found.length === 1 && typeof value === "string") return value;
+    const [value, ...others] = valuesOf(names);
+    if (others.length === 0 && typeof value === "string") return value;
     throw new Failure(`the line needs one "${names[0]}", as in {"key": "/about", "total": 12}`);
   };
-  return { key: field(["key"]), total: totalIn(field(TOTAL_NAMES)) };
+  return { key: field(["key"]), total: totalIn(field(TOTAL_NAMES)), ...privateIn(valuesOf(["private"]).join()) };
 }
 
 interface Header {
@@ -112,7 +114,8 @@ async function* readCsv(path: string, { line: from_line, delimiter }: Header): A
       if (cells.some((cell, index) => cell !== "" && index > names.findLastIndex(Boolean))) {
         throw new Failure(`the row has more cells than the header: put quotes around a cell with "${delimiter}" in it`);
       }
-      return { key: keyIn(cells[key] ?? ""), total: totalIn(cells[total] ?? "") };
+      const privateCells = cells.filter((_, index) => names[index] === "private");
+      return { key: keyIn(cells[key] ?? ""), total: totalIn(cells[total] ?? ""), ...privateIn(privateCells.join()) };
     });
   }
 }

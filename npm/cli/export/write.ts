@@ -4,6 +4,8 @@ import { keyCell, totalCell } from "./cells.ts";
 export interface Total {
   key: string;
   total: number;
+  /** Whether the key is hidden from callers with no API key. If it is left out, an import does not change that. */
+  private?: boolean;
 }
 
 export type Format = "csv" | "jsonl";
@@ -11,13 +13,13 @@ export type Format = "csv" | "jsonl";
 /** The text of a file, a page of totals at a time. */
 export async function* writeTotals(pages: AsyncIterable<Total[]>, format: Format): AsyncGenerator<string> {
   // Without the byte order mark, Excel would read the file in the system's old code page.
-  if (format === "csv") yield "\ufeffkey,total\r\n";
+  if (format === "csv") yield "\ufeffkey,total,private\r\n";
   for await (const page of pages) {
     if (format === "jsonl") {
-      yield page.map(({ key, total }) => `${JSON.stringify({ key, total })}\n`).join("");
+      yield page.map((row) => `${JSON.stringify(row)}\n`).join("");
     } else {
+      const rows = page.map((row) => [keyCell(row.key), totalCell(row.total), row.private ? "yes" : ""]);
       // A spreadsheet may split on any of these, and what followed could be a formula.
-      const rows = page.map(({ key, total }) => [keyCell(key), totalCell(total)]);
       yield stringify(rows, { record_delimiter: "windows", quoted_match: /[;\s]/ });
     }
   }

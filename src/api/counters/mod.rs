@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use weir_counter::add::{Add, AddError};
 use weir_counter::read::Totals;
-use weir_counter::{MAX_BY, MAX_TOTAL};
+use weir_counter::{KeyTotal, MAX_BY, MAX_TOTAL};
 use weir_platform::http::Response;
 use weir_platform::idempotency::RequestId;
 use weir_platform::input::{Key, Whole};
@@ -106,6 +106,8 @@ pub struct ReadReply {
 pub struct CounterSetRequest {
     pub key: Key,
     pub value: Whole<{ -MAX_TOTAL }, MAX_TOTAL>,
+    /// Whether to hide the key from callers with no API key. Default: as it is; a new key is public.
+    pub private: Option<bool>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -188,7 +190,12 @@ async fn set(call: Call) -> Answer {
     let counter = call.app.counters.find(&call.name)?;
     let body: OneOrMany<CounterSetRequest> =
         call.one_or_many(MAX_ITEMS, Call::MAX_JSON_BYTES).await?;
-    let totals: Vec<_> = body.items.iter().map(|item| (&*item.key, item.value.signed())).collect();
+    let to_total = |CounterSetRequest { key, value, private }| KeyTotal {
+        key: key.into(),
+        total: value.signed(),
+        private,
+    };
+    let totals: Vec<_> = body.items.into_iter().map(to_total).collect();
     counter.set_totals(&call.cx, &totals).await?;
     ok(&CounterSetReply { set: totals.len(), degraded: false })
 }

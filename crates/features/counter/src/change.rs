@@ -9,7 +9,7 @@ use crate::fold::PAGE_ENTRIES;
 use crate::pending::{self, Pending};
 use crate::store::apply::{self, Transaction};
 use crate::store::buffer::{Step, Stepped};
-use crate::{Counter, Counters};
+use crate::{Counter, Counters, KeyTotal};
 
 impl Counters {
     async fn start_change(
@@ -61,9 +61,10 @@ impl Counters {
 
 impl Counter {
     /// Replaces totals. Their series stay as they are. Of two totals for one key, the last holds.
-    pub async fn set_totals(self, cx: &Context, totals: &[(&str, i64)]) -> Result<(), StoreError> {
-        let by_field: BTreeMap<String, i64> =
-            totals.iter().map(|(key, total)| (pending::field(self.name, key), *total)).collect();
+    /// Without `private`, a key stays as it is, and a new one is public.
+    pub async fn set_totals(self, cx: &Context, totals: &[KeyTotal]) -> Result<(), StoreError> {
+        let by_field: BTreeMap<String, &KeyTotal> =
+            totals.iter().map(|item| (pending::field(self.name, &item.key), item)).collect();
         let fields: Vec<String> = by_field.keys().cloned().collect();
         let stepped =
             self.shared.start_change(cx, Step { wanted: &fields, ..Step::default() }).await?;
@@ -73,9 +74,13 @@ impl Counter {
                 Some((&**field, Pending::parse(value.as_deref()?, &life)?))
             })
             .collect();
-        let totals: Vec<_> = by_field.iter().map(|(field, total)| (&**field, *total)).collect();
+        let totals: Vec<_> = by_field.iter().map(|(field, item)| (&**field, item.total)).collect();
         let mut transaction = Transaction::apply(&earlier_adds, apply::LATEST, cx.now());
         transaction.set_totals(&totals, apply::LATEST, cx.now());
+        for is_private in [false, true] {
+            let marked = by_field.iter().filter(|(_, item)| item.private == Some(is_private));
+            transaction.set_private(marked.map(|(field, _)| &**field), is_private);
+        }
         transaction.run(cx).await?;
         Ok(())
     }

@@ -79,9 +79,9 @@ const ADD_TOTALS: &str = with_new!(
       batch_hours = excluded.batch_hours, batch_visitors = excluded.batch_visitors"
 );
 
-const MAKE_PUBLIC: &str = "
-    UPDATE counter_totals SET is_private = 0
-    WHERE is_private AND (counter, key) IN (SELECT value ->> 0, value ->> 1 FROM json_each(?1))";
+const SET_PRIVATE: &str = "
+    UPDATE counter_totals SET is_private = ?2
+    WHERE is_private != ?2 AND (counter, key) IN (SELECT value ->> 0, value ->> 1 FROM json_each(?1))";
 
 const IS_OUTDATED: &str = "SELECT 1 FROM counter_flush_state WHERE erased_at > ?1";
 
@@ -193,12 +193,17 @@ impl Transaction {
                 writes.iter().flatten().map(|sql| Statement::new(sql).bind(&*chunk).bind(version)),
             );
         }
-        let public =
-            empty.iter().filter(|(_, value)| value.is_public).map(|(field, _)| split(field));
-        statements.extend(
-            chunks(public).into_iter().map(|chunk| Statement::new(MAKE_PUBLIC).bind(chunk)),
-        );
-        Self(statements)
+        let mut transaction = Self(statements);
+        let public = empty.iter().filter(|(_, value)| value.is_public).map(|(field, _)| *field);
+        transaction.set_private(public, false);
+        transaction
+    }
+
+    /// Hides these fields from callers with no key, or shows them.
+    pub fn set_private<'a>(&mut self, fields: impl Iterator<Item = &'a str>, is_private: bool) {
+        let to_statement =
+            |chunk| Statement::new(SET_PRIVATE).bind(chunk).bind(u8::from(is_private));
+        self.0.extend(chunks(fields.map(split)).into_iter().map(to_statement));
     }
 
     /// Replaces the totals of these fields, but not in a row that is later than `version`.

@@ -17,7 +17,7 @@ const TOTALS: &str = "
     CROSS JOIN counter_totals AS stored ON stored.counter = ?1 AND stored.key = wanted.value";
 
 const KEYS: &str = "
-    SELECT key, total FROM counter_totals
+    SELECT key, total, is_private FROM counter_totals
     WHERE counter = ?1 AND key > ?2 AND coalesce(changed_at, CAST(substr(batch, 14) AS INTEGER)) >= ?3
     ORDER BY key LIMIT ?4";
 
@@ -63,10 +63,13 @@ pub struct StoredUniques {
     pub recent: String,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, JsonSchema)]
 pub struct KeyTotal {
     pub key: String,
     pub total: i64,
+    /// Present, and true, while only visitors with credentials have viewed the page.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub private: Option<bool>,
 }
 
 /// Each key's row, and from the same transaction the result of `also`.
@@ -125,10 +128,19 @@ impl Counter {
         changed_since: Millis,
         limit: usize,
     ) -> Result<Vec<KeyTotal>, SqlError> {
+        #[derive(Deserialize)]
+        struct Row {
+            key: String,
+            total: i64,
+            is_private: u8,
+        }
         let query = Statement::new(KEYS).bind(self.name).bind(to_stored_key(after));
-        let mut keys: Vec<KeyTotal> =
-            cx.sql(query.bind(changed_since).bind(limit)).await?.decode()?;
-        keys.iter_mut().for_each(|item| item.key = from_stored_key(&item.key));
-        Ok(keys)
+        let rows: Vec<Row> = cx.sql(query.bind(changed_since).bind(limit)).await?.decode()?;
+        let to_item = |Row { key, total, is_private }| KeyTotal {
+            key: from_stored_key(&key),
+            total,
+            private: (is_private != 0).then_some(true),
+        };
+        Ok(rows.into_iter().map(to_item).collect())
     }
 }
