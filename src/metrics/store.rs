@@ -10,7 +10,7 @@ use weir_platform::{Context, json};
 /// Enough for the current month's figure.
 const KEEP_HOURS: u64 = 32 * DAY / HOUR;
 
-// A day's first 5,000 calls are all written. After that ever fewer are, with a greater weight, so
+// A day's first 6,000 calls are all written. After that ever fewer are, with a greater weight, so
 // that 100,000 calls write about 22,000 rows.
 const ADD: &str = "
     WITH latest AS (

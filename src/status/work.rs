@@ -50,7 +50,7 @@ pub fn check_cron(
         if age > interval(config, &job) + GRACE {
             findings.add(Level::Fail, &check, &format!("has not run for {ago}"), NOT_RUNNING);
         } else if let Some(error) = &run.error {
-            let advice = "Mend the cause. Cron tries again each minute, and POST /cron at once.";
+            let advice = "Mend the cause. Cron tries again by itself, or at once after POST /cron.";
             findings.add(Level::Fail, &check, &format!("failed {ago} ago: {error}"), advice);
         } else {
             findings.ok(&check, &format!("ran {ago} ago, in {} ms", run.duration_ms));
