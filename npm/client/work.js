@@ -8,6 +8,8 @@ import { backoff, sleep } from "./wait.js";
 // process managers usually allow 30 seconds for a stop.
 const CLAIM_WAIT_MS = 25_000;
 const MOST_JOBS_IN_A_CLAIM = 1000;
+const MOST_RESENDS_AT_ONCE = 32;
+const MOST_RESENDS_AFTER_A_STOP = 5;
 
 /**
  * @template Payload
@@ -52,23 +54,50 @@ export async function work(weir, queue, handle, options = {}) {
   }
 
   /**
-   * Sends a job's answer, which is safe to repeat, for as long as its lease can last.
+   * Sends a job's answer. If that fails it is resent in the background, because claims still work while D1 is down.
    * @param {() => Promise<unknown>} send
    */
   async function answer(send) {
+    try {
+      await send();
+    } catch (error) {
+      if (drain || !mayPass(error) || resending.size >= MOST_RESENDS_AT_ONCE) throw error;
+      track(resending, resend(send));
+    }
+  }
+
+  /**
+   * An answer is safe to repeat, and is of use for as long as the job's lease can last.
+   * @param {() => Promise<unknown>} send
+   */
+  async function resend(send) {
     const deadline = Date.now() + lease_ms;
     for (let failures = 1; ; failures++) {
+      await sleep(backoff(failures, 5000));
       try {
         return await send();
       } catch (error) {
-        if (!mayPass(error) || Date.now() >= deadline) throw error;
-        await sleep(backoff(failures, 5000));
+        const isStopping = signal?.aborted && failures >= MOST_RESENDS_AFTER_A_STOP;
+        if (!mayPass(error) || isStopping || Date.now() >= deadline) throw error;
       }
     }
   }
 
+  /**
+   * Keeps `task` among `tasks` until it ends.
+   * @param {Set<Promise<unknown>>} tasks
+   * @param {Promise<unknown>} task
+   */
+  function track(tasks, task) {
+    /** @type {Promise<unknown>} */
+    const done = task.catch(onError).finally(() => tasks.delete(done));
+    tasks.add(done);
+  }
+
   /** @type {Set<Promise<unknown>>} */
   const running = new Set();
+  /** @type {Set<Promise<unknown>>} */
+  const resending = new Set();
   try {
     for (let failures = 0; !signal?.aborted; ) {
       if (running.size >= concurrency) {
@@ -81,13 +110,7 @@ export async function work(weir, queue, handle, options = {}) {
       try {
         const { jobs } = await weir.claimJobs(queue, { max, lease_ms, wait_ms });
         failures = 0;
-        for (const job of jobs) {
-          /** @type {Promise<unknown>} */
-          const done = runJob(job)
-            .catch(onError)
-            .finally(() => running.delete(done));
-          running.add(done);
-        }
+        for (const job of jobs) track(running, runJob(job));
         if (drain && jobs.length === 0) {
           if (wasIdle) return;
           if (running.size > 0) await Promise.race(running);
@@ -100,5 +123,6 @@ export async function work(weir, queue, handle, options = {}) {
     }
   } finally {
     await Promise.all(running);
+    await Promise.all(resending);
   }
 }

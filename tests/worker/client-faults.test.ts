@@ -12,6 +12,7 @@ counters.views = {}
 queues.mail = {}
 queues.chores = {}
 queues.answered = {}
+queues.unrecorded = {}
 queues.abandoned = { backoff = "1h" }
 topics.posts = {}
 topics.news = {}
@@ -23,13 +24,15 @@ const direct = connect({ url: server.url(), key: API_KEY });
 
 /** What the proxy does with its next requests, each after Weir has acted on it. */
 const mishaps = [];
+/** As they do while D1 is down. */
+let areAcksFailing = false;
 const proxy = await listen(async (request, response) => {
   const { method, url } = request;
   const headers = Object.entries(request.headers).filter(([name]) => /^(authorization|idempotency-key)$/.test(name));
   const body = await readBody(request);
   const reply = await fetch(server.url() + url, { method, headers, body: body.length > 0 ? body : undefined });
   const text = await reply.text();
-  const mishap = mishaps.shift();
+  const mishap = areAcksFailing && url.endsWith("/ack") ? badGateway : mishaps.shift();
   if (mishap) return mishap(response);
   response.writeHead(reply.status, { "content-type": reply.headers.get("content-type") }).end(text);
 });
@@ -118,6 +121,18 @@ test("work sends an ack until it arrives, and goes on after a 500", async () => 
   assert.deepEqual(errors, [500]);
 });
 
+test("work goes on to the next job while it resends an ack", async () => {
+  await direct.enqueue("unrecorded", [{ payload: 1 }, { payload: 2 }]);
+  const [stop, seen] = [new AbortController(), []];
+  const handle = ({ payload }) => {
+    seen.push(payload);
+    areAcksFailing = payload === 1;
+    if (payload === 2) stop.abort();
+  };
+  await weir.work("unrecorded", handle, { lease_ms: 3_600_000, signal: stop.signal, onError: assert.fail });
+  assert.deepEqual([seen, (await direct.getDepths("unrecorded")).leased], [[1, 2], 0]);
+});
+
 test("work does not acknowledge a job that stopped for a lost lease", async () => {
   await direct.enqueue("abandoned", { payload: 1 });
   const [stop, errors] = [new AbortController(), []];
@@ -136,9 +151,9 @@ test("work does not acknowledge a job that stopped for a lost lease", async () =
 test("a renewal that stalls is followed by another", async () => {
   const outlast = async () => {
     mishaps.push(() => {});
-    await sleep(12_500);
+    await sleep(24_500);
   };
-  await weir.withLock("stalled", outlast, { ttl_ms: 12_000 });
+  await weir.withLock("stalled", outlast, { ttl_ms: 24_000 });
 });
 
 test("through a Redis outage a lock is given up, remember computes, and the loops carry on", async (t) => {
