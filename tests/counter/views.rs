@@ -204,6 +204,27 @@ fn one_run_on_the_free_plan_takes_hundreds_of_rows_from_the_outbox() {
 }
 
 #[test]
+fn the_outbox_is_sent_in_smaller_pages_after_runs_that_were_cut_short() {
+    let (world, _) = start();
+    view_in_an_outage(&world, (0..300).map(|n| format!("/plain/{n}")));
+    let dies_in_outbox = |fault| {
+        world.on_sql(move |sql| match sql.contains("DELETE FROM counter_outbox") {
+            true => fault,
+            false => Fault::None,
+        });
+        world.isolate().tick();
+        world.advance(MINUTE);
+    };
+    (0..4).for_each(|_| dies_in_outbox(Fault::DieBefore));
+    dies_in_outbox(Fault::DieAfter);
+    let left = world.sql("SELECT count(*) AS rows FROM counter_outbox")[0]["rows"].as_u64();
+    assert!((280..300).contains(&left.unwrap()), "{left:?}");
+    world.fail_sql(Fault::None);
+    (0..4).for_each(|_| world.isolate().tick().wait().unwrap());
+    assert_eq!(stored(&world), 300);
+}
+
+#[test]
 fn a_view_from_the_outbox_is_a_repeat_of_one_that_overtook_it() {
     let (world, isolate) = start();
     world.advance_to((world.now() / HOUR + 1) * HOUR - MINUTE);

@@ -75,7 +75,8 @@ impl Counters {
         }
         let pace = Pace::new(cx, apply::start_flush(cx).await?);
         let flushed = self.flush_from(&cx.leaving(1), page, &pace).await;
-        let ended = apply::end_flush(cx).await;
+        // Each run that ends makes up for one that did not.
+        let ended = apply::end_flush(cx, 1).await;
         flushed.and_then(|flushed| Ok(ended.map(|()| flushed)?))
     }
 

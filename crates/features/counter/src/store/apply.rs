@@ -122,8 +122,7 @@ const ERASE_UNIQUES: &str = "
 
 const START_FLUSH: &str =
     "UPDATE counter_flush_state SET unfinished = min(unfinished + 1, 6) RETURNING unfinished";
-// By two, so that each run that ends makes up for one that did not.
-const END_FLUSH: &str = "UPDATE counter_flush_state SET unfinished = max(unfinished - 2, 0)";
+const END_FLUSH: &str = "UPDATE counter_flush_state SET unfinished = max(unfinished - 1 - ?1, 0)";
 
 #[derive(Default)]
 pub struct Transaction(Vec<Statement>);
@@ -276,6 +275,7 @@ pub async fn start_flush(cx: &Context) -> Result<u32, SqlError> {
     Ok(rows.first().map_or(0, |row| row.unfinished.saturating_sub(1)))
 }
 
-pub async fn end_flush(cx: &Context) -> Result<(), SqlError> {
-    cx.sql(Statement::new(END_FLUSH)).await.map(drop)
+/// Notes that a flush has ended, and forgets so many of those that never did.
+pub async fn end_flush(cx: &Context, forgotten: u32) -> Result<(), SqlError> {
+    cx.sql(Statement::new(END_FLUSH).bind(forgotten)).await.map(drop)
 }

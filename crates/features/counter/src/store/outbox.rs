@@ -7,6 +7,7 @@ use weir_platform::sql::{SqlError, Statement};
 use weir_platform::{Context, json};
 use weir_redis::{RedisError, StoreError};
 
+use super::apply;
 use crate::Counters;
 use crate::call::Call;
 
@@ -67,8 +68,19 @@ impl Counters {
     /// Gives Redis the views in the outbox. Their receipts make this safe to repeat. False if the
     /// context's budget ended first.
     pub async fn send_outbox(&'static self, cx: &Context) -> Result<bool, StoreError> {
+        if is_empty(cx).await? {
+            return Ok(true);
+        }
+        // As in the flush, each run that the CPU limit cut short halves the pages of the next.
+        let halvings = apply::start_flush(cx).await?.min(4);
+        let sent = self.send_pages(&cx.leaving(1), halvings).await;
+        apply::end_flush(cx, 0).await?;
+        sent
+    }
+
+    async fn send_pages(&'static self, cx: &Context, halvings: u32) -> Result<bool, StoreError> {
         while cx.can_afford(CALLS_PER_PAGE) {
-            let rows = oldest(cx, PAGE_BYTES).await?;
+            let rows = oldest(cx, PAGE_BYTES >> halvings).await?;
             if rows.is_empty() {
                 return Ok(true);
             }
@@ -82,7 +94,7 @@ impl Counters {
                     }
                     Err(_) => cx.warn("views_dropped", "a damaged row of the outbox was skipped"),
                 }
-                if adds >= PAGE_ADDS {
+                if adds >= PAGE_ADDS >> halvings {
                     break;
                 }
             }
