@@ -38,17 +38,18 @@ local function read_ahead(queue, request)
   end
 end
 
-local function is_group_moving(queue, job)
+-- A group whose job is running does not count, since that job may fail and hold the room through its retries.
+local function is_group_ready(queue, job)
   local turn = queue.state:get("g:" .. job.group)
   local head = turn and turn ~= jobs.NONE and jobs.get(queue, turn)
-  return head and (head.stage == jobs.LEASED or head.at <= jobs.clock(queue))
+  return head and head.stage == jobs.WAITING and head.at <= jobs.clock(queue)
 end
 
 local function is_passed_over(queue, request, job)
   local has_predecessor = request.is_due_only and job.after ~= "0" and not queue.finished:get(job.after)
   return has_predecessor
-    and store.used_bytes(queue) >= queue.max_bytes * excess.OVERDRAFT_IF_STALLED
-    and not is_group_moving(queue, job)
+    and store.used_bytes(queue) >= queue.max_bytes * excess.OVERDRAFT_IF_BLOCKED
+    and not is_group_ready(queue, job)
 end
 
 -- Returns how many it added, and the id of the first that it left in D1.

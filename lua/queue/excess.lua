@@ -3,8 +3,8 @@
 -- Their ids are above the counter `excess_after` and at most `excess_last`. They come to Redis in
 -- order as room frees. If delayed, blocked or dead jobs keep the room, the jobs that are due may go
 -- a quarter over the limit, and `excess_due_after` is how far the search for those has come. Jobs
--- of a group that has stalled get only half of that quarter, so that they cannot shut out the rest.
-local excess = { OVERDRAFT = 1.25, OVERDRAFT_IF_STALLED = 1.125 }
+-- of a group that is not ready get only half of that quarter, so that they cannot shut out the rest.
+local excess = { OVERDRAFT = 1.25, OVERDRAFT_IF_BLOCKED = 1.125 }
 
 function excess.exists(queue)
   return queue.counters.excess_after < queue.counters.excess_last

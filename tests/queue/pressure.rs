@@ -96,6 +96,15 @@ fn a_stalled_group_that_fills_the_room_holds_up_no_other() {
 }
 
 #[test]
+fn a_group_that_fills_the_room_while_its_first_job_runs_holds_up_no_other() {
+    let queue = Queue::new(SMALL);
+    queue.add((0..100).map(|n| in_group("busy", n)).collect());
+    queue.claim_one();
+    queue.add(in_group("other", 100));
+    assert_eq!(drained_numbers(&queue), json!([100]));
+}
+
+#[test]
 fn a_redis_that_jobs_have_filled_drains() {
     for (at_once, bytes, megabytes) in [(20, 100_000, 16), (100, 1000, 4)] {
         both_kinds("", |queue| {
