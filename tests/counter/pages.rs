@@ -133,6 +133,7 @@ fn totals_that_are_copied_to_another_counter_keep_their_private_keys_hidden() {
     assert_eq!(shown(), [1, 0]);
 
     isolate.api("PUT", "/counters/once", json!({ "key": "draft", "value": 2, "private": false }));
+    world.advance(MINUTE);
     assert_eq!(shown(), [1, 2]);
 }
 
