@@ -102,6 +102,7 @@ pub async fn run(app: &'static App, cx: &Context, which: Which) -> Vec<JobReport
             true => turn.take().await,
             false => turn.skip(JobStatus::Deferred),
         });
+        app.caches.relieve_if_was_full(&cx.afresh().leaving(reserve)).await;
     }
     app.metrics.send(cx).await;
     reports

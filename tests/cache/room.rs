@@ -151,6 +151,19 @@ fn a_full_redis_works_its_way_out() {
 }
 
 #[test]
+fn cron_removes_pages_from_a_full_redis_that_sees_no_write_to_a_cache() {
+    let site = Site::with_pages_of("[counters.likes]", 100_000);
+    let add = || site.isolate.api("POST", "/counters/likes", json!({ "key": "a" })).status;
+    site.write("key=session", "ann", None);
+    site.flood(0..40);
+    assert_eq!(add(), 200);
+    site.server().set_max_memory(4 << 20);
+    assert_eq!(add(), 503);
+    let _ = site.isolate().tick().wait();
+    assert_eq!((add(), site.read("session").status), (200, 200));
+}
+
+#[test]
 fn the_ledger_stays_true_if_its_script_is_stopped_after_any_command() {
     let site = Site::with_pages_of("max_total_bytes = 300000", 20_000);
     for commands in 0..30 {

@@ -114,6 +114,9 @@ impl Redis {
     }
 
     fn note_failure(&self, cx: &Context, lane: Lane, error: &RedisError) {
+        if error.outage() == Some(Outage::Full) {
+            self.note_full();
+        }
         if let RedisError::Failed(cause) = error {
             cx.warn("redis_error", cause);
         } else if error.outage().is_some_and(Outage::is_lasting) {

@@ -56,6 +56,7 @@ pub struct Redis {
     /// Makes a replica catch up with this isolate's writes before it answers.
     sync_token: RefCell<Option<String>>,
     no_subscriptions_until: Cell<Millis>,
+    was_full: Cell<bool>,
 }
 
 impl Redis {
@@ -87,12 +88,23 @@ impl Redis {
             programs: Programs::new(settings.key_locking),
             sync_token: RefCell::default(),
             no_subscriptions_until: Cell::new(0),
+            was_full: Cell::new(false),
         }))
     }
 
     /// The longest that a request waits for a small operation.
     pub fn timeout(&self) -> Millis {
         self.settings.timeout
+    }
+
+    /// Notes that a write was refused for lack of room.
+    pub fn note_full(&self) {
+        self.was_full.set(true);
+    }
+
+    /// Whether a write has been refused for lack of room since this was last asked.
+    pub fn take_was_full(&self) -> bool {
+        self.was_full.take()
     }
 
     /// False for the database that holds only cached data.

@@ -13,7 +13,7 @@ use weir_redis::{Key, Op, Outage, RedisError, Script, args, script};
 
 use super::BODY;
 use crate::config::{DEFAULT_TOTAL_BYTES, MAX_TTL};
-use crate::{Cache, names};
+use crate::{Cache, Caches, names};
 
 static FOLD: Script = script!("cache/head", "cache/ledger", "cache/fold");
 static EVICT: Script = script!("cache/head", "cache/record", "cache/ledger", "cache/evict");
@@ -218,22 +218,35 @@ pub fn relieve_if_full(cx: &Context, cache: Cache, error: &RedisError) {
     let is_full = error.outage() == Some(Outage::Full);
     if is_full && cache.shared.relief.start(cx.now(), PAUSE_BETWEEN_RELIEFS) {
         let background = cx.leaving(CALLS_IN_RESERVE);
-        cx.spawn(async move { drop(relieve(&background, cache).await) });
+        cx.spawn(async move { drop(relieve(&background, cache.shared, Some(cache)).await) });
     }
 }
 
-/// Deletes one batch of pages from each cache or, if there are none, of this cache's values.
-/// It scans for them, since a full Redis refuses to fold the write log.
-async fn relieve(cx: &Context, failed: Cache) -> Result<(), RedisError> {
+impl Caches {
+    /// For cron, since a Redis that other features have filled may see no write to a cache.
+    pub async fn relieve_if_was_full(&'static self, cx: &Context) {
+        if self.redis.take_was_full() {
+            let _ = relieve(cx, self, None).await;
+        }
+    }
+}
+
+/// Deletes one batch of pages from each cache or, if there are none, of the values of the cache
+/// whose write `failed`. It scans for them, since a full Redis refuses to fold the write log.
+async fn relieve(
+    cx: &Context,
+    caches: &'static Caches,
+    failed: Option<Cache>,
+) -> Result<(), RedisError> {
     let (mut has_freed_pages, mut values) = (false, Vec::new());
-    for cache in failed.shared.all() {
+    for cache in caches.all() {
         let mut cursor = String::from("0");
         while cx.can_afford(2) {
             let names;
             (cursor, names) = scan(cx, cache, &cursor).await?;
             let is_page = |name: &String| name.split(':').nth(1).is_some_and(names::is_page_slot);
             let (mut pages, others): (Vec<_>, Vec<_>) = names.into_iter().partition(is_page);
-            if cache.name == failed.name {
+            if failed.is_some_and(|failed| failed.name == cache.name) {
                 values.extend(others.into_iter().take(VALUES_PER_RELIEF - values.len()));
             }
             pages.truncate(KEYS_AT_ONCE);
@@ -245,7 +258,7 @@ async fn relieve(cx: &Context, failed: Cache) -> Result<(), RedisError> {
             }
         }
     }
-    if !has_freed_pages {
+    if let Some(failed) = failed.filter(|_| !has_freed_pages) {
         cx.record("cache_evicted", "", evict(cx, failed, &values, true).await?);
     }
     Ok(())

@@ -287,6 +287,9 @@ impl Counters {
         };
         let stepped: Stepped =
             self.redis.run(cx, Op::script(&STEP, request).repeatable().alone(reply_bytes)).await?;
+        if !stepped.is_saved {
+            self.redis.note_full();
+        }
         stepped.dropped.iter().for_each(|field| self.note_no_room(cx, field, 1));
         Ok(stepped)
     }
