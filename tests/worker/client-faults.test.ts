@@ -24,7 +24,7 @@ const direct = connect({ url: server.url(), key: API_KEY });
 
 /** What the proxy does with its next requests, each after Weir has acted on it. */
 const mishaps = [];
-/** As they do while D1 is down. */
+/** Makes every ack fail after Weir has acted on it, which is what an outage of D1 does. */
 let areAcksFailing = false;
 const proxy = await listen(async (request, response) => {
   const { method, url } = request;

@@ -56,6 +56,7 @@ pub struct Redis {
     /// Makes a replica catch up with this isolate's writes before it answers.
     sync_token: RefCell<Option<String>>,
     no_subscriptions_until: Cell<Millis>,
+    /// Tells cron to make room.
     was_full: Cell<bool>,
 }
 

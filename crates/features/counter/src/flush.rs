@@ -50,11 +50,11 @@ struct Pace {
 
 impl Pace {
     /// The free plan ends a run after 10 ms of CPU, so each run that was cut short halves the next.
-    fn new(cx: &Context, cut_short: u32) -> Self {
+    fn new(cx: &Context, halvings: u32) -> Self {
         let batch_keys = if cx.plan() == WorkersPlan::Free { 500 } else { 900 };
         Self {
-            batch_keys: batch_keys >> cut_short.min(4),
-            batches: if cut_short == 0 { u64::MAX } else { 4 },
+            batch_keys: batch_keys >> halvings,
+            batches: if halvings == 0 { u64::MAX } else { 4 },
             deadline: cx.now() + if cx.is_patient() { CRON_RUNS_FOR } else { READ_WAITS_FOR },
         }
     }

@@ -265,17 +265,18 @@ fn to_compactions(rows: &Rows) -> Result<Vec<Statement>, SqlError> {
     Ok(rows.decode()?.into_iter().filter_map(to_statement).collect())
 }
 
-/// Notes that a flush starts. Returns how many recent ones never ended.
+/// Notes that a flush starts. Returns how often to halve its batches: once for each recent flush
+/// that never ended, up to four times.
 pub async fn start_flush(cx: &Context) -> Result<u32, SqlError> {
     #[derive(Deserialize)]
     struct Row {
         unfinished: u32,
     }
     let rows: Vec<Row> = cx.sql(Statement::new(START_FLUSH)).await?.decode()?;
-    Ok(rows.first().map_or(0, |row| row.unfinished.saturating_sub(1)))
+    Ok(rows.first().map_or(0, |row| row.unfinished.saturating_sub(1).min(4)))
 }
 
-/// Notes that a flush has ended, and forgets so many of those that never did.
+/// Notes that a flush has ended. It also takes `forgotten` off the count of those that never did.
 pub async fn end_flush(cx: &Context, forgotten: u32) -> Result<(), SqlError> {
     cx.sql(Statement::new(END_FLUSH).bind(forgotten)).await.map(drop)
 }

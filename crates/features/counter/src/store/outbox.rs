@@ -72,7 +72,7 @@ impl Counters {
             return Ok(true);
         }
         // As in the flush, each run that the CPU limit cut short halves the pages of the next.
-        let halvings = apply::start_flush(cx).await?.min(4);
+        let halvings = apply::start_flush(cx).await?;
         let sent = self.send_pages(&cx.leaving(1), halvings).await;
         apply::end_flush(cx, 0).await?;
         sent
